@@ -1,0 +1,7 @@
+from libc.stdint cimport uint32_t
+
+from bridge.core.tensor cimport Tensor
+
+
+cpdef Tensor read_ndarray(object array)
+cpdef Tensor read_buffer(object exporter, uint32_t flags=*, object element=*)

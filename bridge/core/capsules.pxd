@@ -1,0 +1,11 @@
+from libc.stdint cimport uint32_t
+
+from bridge.core.abi cimport dl_exchange, dl_managed
+from bridge.core.tensor cimport Tensor
+
+
+cdef Tensor take_managed(dl_managed *managed)
+cpdef Tensor take_capsule(object capsule, uint32_t flags=*)
+cdef Tensor peek_capsule(object capsule)
+cpdef Tensor read_dlpack(object producer)
+cdef const dl_exchange *exchange_table(object cls) except? NULL

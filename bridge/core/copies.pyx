@@ -1,0 +1,147 @@
+"""Copies: to C order, between packed and padded storage, and between devices."""
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint8_t
+
+from bridge.core.abi cimport DL_CPU, dl_tensor
+from bridge.core.allocate cimport allocate
+from bridge.core.device cimport cuda, device_object, host, is_cuda, same_device
+from bridge.core.dtype cimport from_triple, to_numpy
+from bridge.core.host cimport ndarray_as
+from bridge.core.tensor cimport PENDING, derive, draft_t, is_c_order, start_draft
+
+import numpy
+
+from bridge.core.errors import DeviceError
+
+cdef extern from "bits.h" nogil:
+    void bits_gather(const dl_tensor *, int64_t source_width, int64_t bits, int64_t count, uint8_t *, int64_t)
+
+cnp.import_array()
+
+# Copying as integers keeps every bit, and needs no dtype from ml_dtypes.
+cdef dict RAW_DTYPES = {
+    8: numpy.dtype("u1"), 16: numpy.dtype("u2"), 32: numpy.dtype("u4"), 64: numpy.dtype("u8"),
+}
+
+
+cdef object raw_array(Tensor tensor):
+    descr = RAW_DTYPES.get(tensor.element.width)
+    return ndarray_as(tensor, descr if descr is not None else numpy.dtype(f"V{tensor.element.width >> 3}"))
+
+
+cdef int draft_as(draft_t *draft, Tensor tensor, DType form) except -1:
+    """The shape of the same values in `form`: where lanes differ, the last axis makes up for it."""
+    draft.dl = tensor.dl
+    draft.dl.strides = NULL
+    if form.dl.lanes != tensor.element.dl.lanes:
+        shape = tensor.shape or (1,)
+        last = shape[-1] * tensor.element.dl.lanes // form.dl.lanes
+        start_draft(draft, (*shape[:-1], last), tensor.dl.device)
+        draft.dl.data = tensor.dl.data
+    return 0
+
+
+cdef Tensor retyped(Tensor tensor, DType form):
+    """The same bytes under `form`. If the lanes differ, the tensor must be in C order."""
+    cdef draft_t draft
+    if form.dl.lanes == tensor.element.dl.lanes:
+        return derive(tensor, &tensor.dl, form)
+    draft_as(&draft, tensor, form)
+    return derive(tensor, &draft.dl, form)
+
+
+cdef Tensor moved_label(Tensor tensor, dl_device device):
+    """Pinned or managed memory, presented as belonging to a device that can reach it."""
+    cdef dl_tensor labelled = tensor.dl
+    labelled.device = device
+    cdef Tensor result = derive(tensor, &labelled, tensor.element)
+    if device.device_type == DL_CPU:
+        result.ready = None
+    return result
+
+
+cdef Tensor lanes_as_axis(Tensor tensor):
+    cdef draft_t draft
+    cdef int lanes = tensor.element.dl.lanes
+    start_draft(&draft, (*tensor.shape, lanes), tensor.dl.device)
+    for axis in range(tensor.dl.ndim):
+        draft.strides[axis] = tensor.dl.strides[axis] * lanes
+    draft.strides[tensor.dl.ndim] = 1
+    draft.dl.data, draft.dl.strides, draft.dl.dtype = tensor.dl.data, draft.strides, tensor.dl.dtype
+    draft.dl.dtype.lanes = 1
+    return derive(tensor, &draft.dl, from_triple(draft.dl.dtype, tensor.element.padded))
+
+
+cdef inline bint same_storage(DType element, DType form) noexcept:
+    return element.width == form.width and element.dl.lanes == form.dl.lanes
+
+
+cdef Tensor copy_on_host(Tensor tensor, DType form):
+    cdef draft_t draft
+    cdef bint bytewise = same_storage(tensor.element, form) and form.width % 8 == 0
+    draft_as(&draft, tensor, form)
+    draft.dl.device = host()
+    cdef Tensor result = allocate(&draft.dl, form, not bytewise)
+    if bytewise:
+        cnp.PyArray_CopyInto(<cnp.ndarray>raw_array(result), <cnp.ndarray>raw_array(tensor))
+        return result
+    cdef int64_t bits = form.width, slot = form.width
+    if not same_storage(tensor.element, form):
+        bits, slot = form.dl.bits, form.width // form.dl.lanes
+        if tensor.element.dl.lanes > 1:
+            tensor = lanes_as_axis(tensor)
+    with nogil:
+        bits_gather(&tensor.dl, tensor.element.width, bits, tensor.count, <uint8_t *>result.dl.data, slot)
+    return result
+
+
+cdef Tensor copy_of(Tensor tensor, DType form, dl_device place, stream):
+    """The values in new, aligned, C-order memory on `place`, stored as `form`."""
+    if tensor.flags & PENDING:
+        tensor = tensor.pending[1]()
+        if same_device(tensor.dl.device, place) and same_storage(tensor.element, form):
+            return retyped(tensor, form)
+    if tensor.dl.device.device_type == DL_CPU and place.device_type == DL_CPU:
+        return copy_on_host(tensor, form)
+    check_movable(tensor.dl.device)
+    check_movable(place)
+    if not same_storage(tensor.element, form) or (form.width % 8 and not is_c_order(tensor)):
+        # Only the host can address single bits.
+        if tensor.dl.device.device_type != DL_CPU:
+            tensor = cuda().mirror_on_host(tensor)
+        tensor = copy_on_host(tensor, form)
+        if place.device_type == DL_CPU:
+            return tensor
+    return retyped(cuda().copy(tensor, device_object(place), stream), form)
+
+
+cdef int check_movable(dl_device device) except -1:
+    if device.device_type != DL_CPU and not is_cuda(device):
+        raise DeviceError(f"Cannot copy to or from {device_object(device)}. Move it with its own framework.")
+    return 0
+
+
+def copy_ndarray(array, DType element not None):
+    """An aligned C-order Tensor with the values of an array that DLPack cannot describe in place."""
+    cdef draft_t draft
+    start_draft(&draft, array.shape, host())
+    cdef Tensor result = allocate(&draft.dl, element, False)
+    numpy.copyto(ndarray_as(result, to_numpy(element)), array, casting="unsafe")
+    return result
+
+
+def copy_into(Tensor destination not None, Tensor source not None):
+    """Both are on the host, with one shape and elements of the same whole number of bytes."""
+    numpy.copyto(raw_array(destination), raw_array(source))
+
+
+cdef list first_values(Tensor tensor, int count):
+    """As text, in C order. Types that NumPy cannot read are shown as their bits."""
+    cdef DType element = tensor.element
+    cdef int64_t slot = (element.width + 7) // 8
+    gathered = bytearray(count * slot)
+    bits_gather(&tensor.dl, element.width, element.width, count, gathered, 8 * slot)
+    descr = to_numpy(from_triple(element.dl, True))
+    if descr is None:
+        return ["0x" + gathered[start:start + slot][::-1].hex() for start in range(0, count * slot, slot)]
+    return [str(value) for value in numpy.frombuffer(gathered, descr)]

@@ -1,0 +1,77 @@
+"""Gives Tensor the DLPack C exchange API."""
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_New
+from cpython.ref cimport Py_INCREF
+from cpython.type cimport PyType_Modified
+from libc.stdint cimport int32_t
+
+from bridge.core.abi cimport DL_MAJOR, DL_MINOR, dl_exchange, dl_managed, dl_set_error, dl_tensor
+from bridge.core.allocate cimport allocate
+from bridge.core.capsules cimport take_managed
+from bridge.core.device cimport cuda, is_cuda
+from bridge.core.dtype cimport from_triple
+from bridge.core.export cimport export_managed
+from bridge.core.tensor cimport Tensor
+
+from bridge.core.errors import DTypeError
+
+cdef extern from *:
+    "#define type_dict(type) (((PyTypeObject *)(type))->tp_dict)"
+    PyObject *type_dict(object)
+
+cdef dl_exchange table
+
+
+cdef int allocator(dl_tensor *prototype, dl_managed **out, void *context, dl_set_error report) noexcept with gil:
+    try:
+        out[0] = export_managed(allocate(prototype, from_triple(prototype.dtype, False), False), 0)
+    except BaseException as error:
+        message = str(error).encode()
+        report(context, b"MemoryError" if isinstance(error, MemoryError) else b"BufferError", message)
+        return -1
+    return 0
+
+
+cdef Tensor on_work_stream(void *tensor):
+    # The table names one work stream for every Tensor, the default one, so each is made ready on it.
+    cdef Tensor source = <Tensor?>tensor
+    if is_cuda(source.dl.device):
+        return cuda().for_dlpack_consumer(source, source.device, None)
+    return source
+
+
+cdef int export_owning(void *tensor, dl_managed **out) except -1:
+    out[0] = export_managed(on_work_stream(tensor), 0)
+    return 0
+
+
+cdef int export_borrowed(void *tensor, dl_tensor *out) except -1:
+    cdef Tensor source = on_work_stream(tensor)
+    if source.element.padded:
+        raise DTypeError(f"{source.element} is stored one to a byte, which a bare DLTensor cannot say.")
+    out[0] = (<Tensor>tensor).dl
+    return 0
+
+
+cdef int import_owning(dl_managed *managed, void **out) except -1:
+    tensor = take_managed(managed)
+    Py_INCREF(tensor)
+    out[0] = <void *>tensor
+    return 0
+
+
+cdef int work_stream(int32_t _device_type, int32_t _device_id, void **out) except -1:
+    out[0] = NULL
+    return 0
+
+
+table.header.version.major = DL_MAJOR
+table.header.version.minor = DL_MINOR
+table.managed_tensor_allocator = allocator
+table.managed_tensor_from_py_object_no_sync = export_owning
+table.managed_tensor_to_py_object_no_sync = import_owning
+table.dltensor_from_py_object_no_sync = export_borrowed
+table.current_work_stream = work_stream
+
+(<dict>type_dict(Tensor))["__dlpack_c_exchange_api__"] = PyCapsule_New(&table, "dlpack_exchange_api", NULL)
+PyType_Modified(Tensor)

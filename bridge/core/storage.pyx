@@ -1,0 +1,150 @@
+"""The owners of memory: objects, buffer exports, DLPack structs and our own allocations."""
+from cpython.buffer cimport PyBuffer_Release, PyObject_GetBuffer
+from cpython.ref cimport Py_DECREF, Py_INCREF
+
+import atexit
+import os
+import time
+
+
+cdef extern from "storage.h" nogil:
+    storage_t *storage_new(size_t)
+    storage_t *storage_allocate(size_t, bint)
+    void storage_release(storage_t *, bint)
+    size_t storage_live_count()
+
+cdef extern from "managed.h" nogil:
+    dl_managed *managed_new(storage_t *, const dl_tensor *, uint64_t)
+    dl_legacy *managed_new_legacy(storage_t *, const dl_tensor *)
+    storage_t *managed_storage(const dl_managed *)
+    storage_t *managed_storage_legacy(const dl_legacy *)
+
+cdef extern from "managed.h":
+    int managed_give(dl_managed *, const dl_exchange *, void **) except -1
+
+cdef extern from "interpreter.h":
+    void interpreter_open()
+    void interpreter_close()
+    void interpreter_forked()
+    long interpreter_visitors()
+
+cdef double LONGEST_WAIT_AT_EXIT = 5.0
+
+
+cdef storage_t *new_storage(size_t room) except NULL:
+    cdef storage_t *storage = storage_new(room)
+    if storage == NULL:
+        raise MemoryError
+    return storage
+
+
+cdef storage_t *new_memory(size_t nbytes, bint zeroed) noexcept nogil:
+    return storage_allocate(nbytes, zeroed)
+
+
+cdef void release(storage_t *storage, bint attached) noexcept nogil:
+    storage_release(storage, attached)
+
+
+cdef void drop_object(void *owner) noexcept:
+    Py_DECREF(<object>owner)
+
+
+cdef storage_t *hold(owner) except NULL:
+    Py_INCREF(owner)
+    return adopt(<void *>owner, drop_object)
+
+
+cdef storage_t *adopt(void *owner, drop_t drop) except NULL:
+    """Takes `owner` over even on failure. `drop` runs attached to the interpreter."""
+    cdef storage_t *storage = storage_new(0)
+    if storage == NULL:
+        drop(owner)
+        raise MemoryError
+    storage.owner = owner
+    storage.drop = drop
+    storage.needs_python = True
+    return storage
+
+
+cdef void drop_buffer(void *owner) noexcept:
+    PyBuffer_Release(<Py_buffer *>owner)
+
+
+cdef storage_t *hold_buffer(exporter, int flags) except NULL:
+    """The storage's `owner` is the Py_buffer, which must not move while it is held."""
+    cdef storage_t *storage = new_storage(sizeof(Py_buffer))
+    try:
+        PyObject_GetBuffer(exporter, <Py_buffer *>storage.owner, flags)
+    except BaseException:
+        storage_release(storage, True)
+        raise
+    storage.drop = drop_buffer
+    storage.needs_python = True
+    return storage
+
+
+cdef dl_managed *new_managed(storage_t *storage, const dl_tensor *tensor, uint64_t flags) noexcept nogil:
+    return managed_new(storage, tensor, flags)
+
+
+cdef dl_legacy *new_legacy(storage_t *storage, const dl_tensor *tensor) noexcept nogil:
+    return managed_new_legacy(storage, tensor)
+
+
+cdef void drop_managed(void *owner) noexcept:
+    if (<dl_managed *>owner).deleter != NULL:
+        (<dl_managed *>owner).deleter(<dl_managed *>owner)
+
+
+cdef void drop_legacy(void *owner) noexcept:
+    if (<dl_legacy *>owner).deleter != NULL:
+        (<dl_legacy *>owner).deleter(<dl_legacy *>owner)
+
+
+cdef storage_t *adopt_export(void *export, storage_t *first, drop_t drop) except NULL:
+    if first == NULL:
+        return adopt(export, drop)
+    # One of our own exports: hold its storage, so that round trips build no chain.
+    storage_retain(first)
+    drop(export)
+    return first
+
+
+cdef storage_t *adopt_managed(dl_managed *managed) except NULL:
+    """Takes `managed` over even on failure. It must not be read afterwards."""
+    return adopt_export(managed, managed_storage(managed), drop_managed)
+
+
+cdef storage_t *adopt_legacy(dl_legacy *legacy) except NULL:
+    return adopt_export(legacy, managed_storage_legacy(legacy), drop_legacy)
+
+
+cdef object give_managed(dl_managed *managed, const dl_exchange *consumer):
+    cdef void *result = NULL
+    managed_give(managed, consumer, &result)
+    converted = <object>result
+    Py_DECREF(converted)
+    return converted
+
+
+def live_count():
+    """The number of storages alive now: blocks of memory that bridge holds for some view."""
+    return storage_live_count()
+
+
+def _before_exit():
+    interpreter_close()
+    deadline = time.monotonic() + LONGEST_WAIT_AT_EXIT
+    while interpreter_visitors() > 0 and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _after_fork():
+    interpreter_forked()
+
+
+interpreter_open()
+atexit.register(_before_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,38 @@
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+
+from bridge.core.abi cimport dl_exchange
+from bridge.core.dtype cimport DType
+from bridge.core.tensor cimport Tensor
+
+cdef enum layout_t:
+    ANY_STRIDES
+    FORWARD_STRIDES
+    DENSE
+    C_ORDER
+
+
+@cython.final
+cdef class Target:
+    cdef readonly str name
+    cdef readonly frozenset dtypes
+    cdef uint64_t accepted  # The bits of the table's types among `dtypes`.
+    cdef uint64_t copied
+    cdef str copy_reason
+    cdef uint32_t devices  # One bit for each DLPack device type.
+    cdef layout_t layout
+    cdef size_t alignment
+    cdef bint takes_unaligned
+    cdef bint writes
+    cdef tuple native
+    cdef object check
+    cdef object stream
+    cdef object receive
+    cdef const dl_exchange *exchange
+
+    cdef DType form_of(self, DType element)
+    cdef bint owns(self, object obj) noexcept
+    cdef object hand_over(self, Tensor tensor)
+
+
+cdef Target find_target(object spec)

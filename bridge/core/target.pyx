@@ -1,0 +1,107 @@
+"""The adapter record: what a framework accepts, and how to hand a tensor to it."""
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+
+from bridge.core.capsules cimport exchange_table
+from bridge.core.device cimport as_device
+from bridge.core.dtype cimport as_dtype
+from bridge.core.export cimport export_managed
+from bridge.core.storage cimport give_managed
+from bridge.core.tensor cimport BY_CONVENTION, READ_ONLY, derive
+
+from types import ModuleType
+
+cdef dict LAYOUTS = {"any": ANY_STRIDES, "forward": FORWARD_STRIDES, "dense": DENSE, "c": C_ORDER}
+# By every spelling that has been asked for.
+cdef dict targets = {}
+
+
+@cython.final
+cdef class Target:
+    """One framework's limits.
+
+    receive: makes the framework's tensor of a Tensor that meets the limits, or is the framework's
+        tensor type if that has a C exchange table.
+    dtypes, devices: what it holds; None for anything.
+    alignment: in bytes, on top of the element's own; None if it reads any address.
+    writes: whether it may write to memory that it cannot mark read-only.
+    native: the types that are its own already.
+    copied, copy_reason: dtypes that `receive` copies itself, from host memory in any layout.
+    check: raises a BridgeError for a shape that it cannot hold.
+    stream: gives its stream for a CUDA device index, or None if the host must wait instead.
+        Without this function, `receive` orders the work itself, through `__dlpack__`.
+    """
+
+    def __init__(
+        self, name, receive, *, dtypes, devices=("cpu",), layout="any", alignment=1, writes=False,
+        native=(), copied=(), copy_reason="", check=None, stream=None,
+    ):
+        if layout not in LAYOUTS:
+            raise ValueError(f"layout is {layout!r}, and must be one of {', '.join(map(repr, LAYOUTS))}.")
+        if alignment is not None and alignment not in (1, 2, 4, 8, 16, 32, 64):
+            raise ValueError(f"alignment is {alignment!r}, and must be a power of two up to 64, or None.")
+        if not all([isinstance(cls, type) for cls in native]):
+            raise TypeError(f"Tensor types must be classes, not {native!r}.")
+        self.name, self.receive, self.native = name, receive, tuple(native)
+        self.check, self.stream, self.copy_reason = check, stream, copy_reason
+        self.layout, self.writes = LAYOUTS[layout], writes
+        self.alignment, self.takes_unaligned = alignment or 1, alignment is None
+        self.dtypes = None if dtypes is None else frozenset([as_dtype(spec) for spec in dtypes])
+        self.accepted = <uint64_t>-1 if dtypes is None else bits_of(self.dtypes)
+        self.copied = bits_of(copied)
+        self.devices = <uint32_t>-1 if devices is None else 0
+        for device in devices or ():
+            self.devices |= 1 << as_device(device).device_type
+        if receive in self.native:
+            self.exchange = exchange_table(receive)
+
+    cdef DType form_of(self, DType element):
+        """The dtype in which this target holds such values, or None."""
+        if element.bit & self.accepted or self.dtypes is None or element in self.dtypes:
+            return element
+        if element.quantized:
+            return self.form_of(element.plain)
+        if element.dl.bits >= 8 or element.bit == 0:
+            return None
+        cdef DType form, found = None
+        for form in self.dtypes:
+            if form.bit and form.dl.code == element.dl.code and form.dl.bits == element.dl.bits:
+                if found is None or form.padded == element.padded:
+                    found = form
+        return found
+
+    cdef bint owns(self, obj) noexcept:
+        for position in range(len(self.native)):
+            if PyObject_TypeCheck(obj, <PyTypeObject *>self.native[position]):
+                return True
+        return False
+
+    cdef object hand_over(self, Tensor tensor):
+        if self.exchange != NULL:
+            return give_managed(export_managed(tensor, 0), self.exchange)
+        return self.receive(tensor)
+
+
+cdef uint64_t bits_of(dtypes) except? 0:
+    cdef uint64_t bits = 0
+    for spec in dtypes:
+        bits |= as_dtype(spec).bit
+    return bits
+
+
+def through_dlpack(from_dlpack):
+    """A `receive` for a consumer that calls `__dlpack__`, and may ask for a legacy capsule."""
+    def receive(Tensor tensor not None):
+        if tensor.flags & READ_ONLY:
+            # The plan has settled that this consumer may have it, with or without the flag.
+            tensor = derive(tensor, &tensor.dl, tensor.element)
+            tensor.flags |= BY_CONVENTION
+        return from_dlpack(tensor)
+    return receive
+
+
+cdef Target find_target(spec):
+    target = targets.get(spec) if type(spec) is str or isinstance(spec, ModuleType) else None
+    if target is None:
+        from bridge.frameworks import target_for
+        target = targets[spec] = <Target?>target_for(spec)
+    return <Target>target

@@ -1,0 +1,68 @@
+"""Reads an ordinary PyTorch tensor with no Python frame. The adapter deals with all the others."""
+from cpython.object cimport PyObject
+from libc.stdint cimport uintptr_t
+
+from bridge.core.abi cimport DL_COMPLEX, DL_CPU, DL_CUDA, DL_UINT, dl_exchange, dl_tensor
+from bridge.core.capsules cimport exchange_table
+from bridge.core.device cimport cuda
+from bridge.core.dtype cimport from_triple
+from bridge.core.ingest cimport Source
+from bridge.core.storage cimport hold
+from bridge.core.tensor cimport Tensor, describe
+
+cdef extern from "<stdbool.h>":
+    ctypedef bint c_bool "bool"
+
+# A C++ function of `const at::Tensor &`.
+ctypedef c_bool (*predicate_t)(const void *) noexcept
+
+
+cdef class TorchSource(Source):
+    cdef const dl_exchange *table
+    cdef predicate_t native_is_neg
+    cdef predicate_t native_is_conj
+    cdef object is_neg
+    cdef object is_conj
+    cdef object untyped_storage
+    cdef object int8
+    cdef object uint8
+    cdef object read_unusual
+
+    def __init__(self, torch, read_unusual, uintptr_t native_is_neg, uintptr_t native_is_conj):
+        self.table = exchange_table(torch.Tensor)
+        if self.table == NULL or self.table.dltensor_from_py_object_no_sync == NULL:
+            raise NotImplementedError("This PyTorch has no DLPack C exchange API.")
+        self.native_is_neg, self.native_is_conj = <predicate_t>native_is_neg, <predicate_t>native_is_conj
+        self.is_neg, self.is_conj = torch.Tensor.is_neg, torch.Tensor.is_conj
+        self.untyped_storage = torch.Tensor.untyped_storage
+        self.int8, self.uint8 = torch.int8, torch.uint8
+        self.read_unusual = read_unusual
+
+    cdef bint is_lazy(self, obj, bint is_complex) except -1:
+        cdef const void *handle = <char *><PyObject *>obj + sizeof(PyObject)
+        if self.native_is_neg != NULL:
+            return self.native_is_neg(handle) or (is_complex and self.native_is_conj(handle))
+        return self.is_neg(obj) or (is_complex and self.is_conj(obj))
+
+    cdef Tensor read(self, obj):
+        cdef dl_tensor dl
+        cdef void *stream = NULL
+        try:
+            self.table.dltensor_from_py_object_no_sync(<void *>obj, &dl)
+        except Exception:
+            dl.data = NULL
+        if dl.data == NULL or dl.device.device_type not in (DL_CPU, DL_CUDA):
+            return self.read_unusual(obj)
+        # `dl` borrows its shape, so it is copied before any call that could let another thread run.
+        cdef Tensor tensor = describe(&dl, from_triple(dl.dtype, False), 0)
+        if self.is_lazy(obj, dl.dtype.code == DL_COMPLEX):
+            return self.read_unusual(obj)
+        # torch.int4 and its kin are exported as 8-bit integers.
+        if dl.dtype.bits == 8 and dl.dtype.code <= DL_UINT and obj.dtype not in (self.int8, self.uint8):
+            return self.read_unusual(obj)
+        # The tensor would not do as the owner: `set_` and `.data =` give it another storage.
+        tensor.storage = hold(self.untyped_storage(obj))
+        if dl.device.device_type == DL_CUDA:
+            self.table.current_work_stream(DL_CUDA, dl.device.device_id, &stream)
+            cuda().from_pool_of(tensor, <uintptr_t>stream, self)
+        return tensor

@@ -1,0 +1,81 @@
+/* DLPack 1.4's binary interface. The names are ours, so that this file and the official header can
+ * meet in one translation unit, where tests/test_abi.py compares them. */
+#ifndef BRIDGE_DLPACK_ABI_H
+#define BRIDGE_DLPACK_ABI_H
+
+#include <stdint.h>
+
+enum { DL_MAJOR = 1, DL_MINOR = 4 };
+
+enum {
+    DL_CPU = 1,
+    DL_CUDA = 2,
+    DL_CUDA_HOST = 3,
+    DL_ROCM = 10,
+    DL_ROCM_HOST = 11,
+    DL_CUDA_MANAGED = 13,
+    DL_ONEAPI = 14
+};
+
+enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_COMPLEX = 5, DL_BOOL = 6, DL_LAST_CODE = 18 };
+
+enum { DL_READ_ONLY = 1, DL_IS_COPIED = 2, DL_PADDED = 4 };
+
+typedef struct {
+    uint32_t major, minor;
+} dl_version;
+
+typedef struct {
+    int32_t device_type, device_id;
+} dl_device;
+
+typedef struct {
+    uint8_t code, bits;
+    uint16_t lanes;
+} dl_dtype;
+
+typedef struct {
+    void *data;
+    dl_device device;
+    int32_t ndim;
+    dl_dtype dtype;
+    int64_t *shape;
+    int64_t *strides; /* In elements. Producers older than 1.2 may leave it null for C order. */
+    uint64_t byte_offset;
+} dl_tensor;
+
+/* What a capsule named "dltensor" holds. */
+typedef struct dl_legacy {
+    dl_tensor dl_tensor;
+    void *manager_ctx;
+    void (*deleter)(struct dl_legacy *);
+} dl_legacy;
+
+/* What a capsule named "dltensor_versioned" holds. Under another major version, only the fields
+ * before `flags` may be read. */
+typedef struct dl_managed {
+    dl_version version;
+    void *manager_ctx;
+    void (*deleter)(struct dl_managed *);
+    uint64_t flags;
+    dl_tensor dl_tensor;
+} dl_managed;
+
+typedef struct dl_exchange_header {
+    dl_version version;
+    struct dl_exchange_header *prev_api;
+} dl_exchange_header;
+
+typedef void (*dl_set_error)(void *context, const char *kind, const char *message);
+
+/* What a type's `__dlpack_c_exchange_api__` capsule holds. Each function returns 0 or -1. */
+typedef struct {
+    dl_exchange_header header;
+    int (*managed_tensor_allocator)(dl_tensor *prototype, dl_managed **out, void *context, dl_set_error);
+    int (*managed_tensor_from_py_object_no_sync)(void *object, dl_managed **out);
+    int (*managed_tensor_to_py_object_no_sync)(dl_managed *tensor, void **out);
+    int (*dltensor_from_py_object_no_sync)(void *object, dl_tensor *out);
+    int (*current_work_stream)(int32_t device_type, int32_t device_id, void **out);
+} dl_exchange;
+
+#endif

@@ -1,0 +1,20 @@
+/* DLPack's owning structs over a storage. Nothing here needs the GIL. */
+#ifndef BRIDGE_MANAGED_H
+#define BRIDGE_MANAGED_H
+
+#include "dlpack_abi.h"
+#include "storage.h"
+
+/* Each takes its own reference to `storage`, and returns null if memory ran out. */
+dl_managed *managed_new(storage_t *storage, const dl_tensor *tensor, uint64_t flags);
+dl_legacy *managed_new_legacy(storage_t *storage, const dl_tensor *tensor);
+
+/* The storage behind one of our own exports, or null for anyone else's. */
+storage_t *managed_storage(const dl_managed *managed);
+storage_t *managed_storage_legacy(const dl_legacy *legacy);
+
+/* Passes one of our exports to a consumer's exchange table. The specification does not say who
+ * owns it after a failure, so this watches whether the deleter ran, and runs it if not. */
+int managed_give(dl_managed *managed, const dl_exchange *consumer, void **out);
+
+#endif

@@ -1,0 +1,88 @@
+#include "storage.h"
+
+#include "interpreter.h"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
+
+#ifdef _MSC_VER
+#define THREAD_LOCAL __declspec(thread)
+#else
+#define THREAD_LOCAL _Thread_local
+#endif
+
+/* Dropping one storage can release the next through a framework's tensor, without end. Past this
+ * depth they queue up, and the innermost call frees them in a loop. */
+enum { MAX_NESTED_DROPS = 16 };
+enum { HUGE_PAGE_THRESHOLD = 4 << 20 };
+
+typedef struct {
+    int depth;
+    storage_t *waiting;
+} drop_stack;
+
+static THREAD_LOCAL drop_stack drops;
+static atomic_size_t live;
+
+static storage_t *start(storage_t *storage) {
+    if (storage == NULL) return NULL;
+    atomic_init(&storage->references, 1);
+    storage->drop = NULL;
+    storage->owner = storage + 1;
+    storage->needs_python = false;
+    atomic_fetch_add_explicit(&live, 1, memory_order_relaxed);
+    return storage;
+}
+
+storage_t *storage_new(size_t room) { return start(PyMem_RawMalloc(sizeof(storage_t) + room)); }
+
+/* Page faults are most of the cost of filling a large fresh block. */
+static void prefer_huge_pages(void *data, size_t nbytes) {
+#if defined(__linux__) && defined(MADV_HUGEPAGE)
+    if (nbytes < HUGE_PAGE_THRESHOLD) return;
+    size_t skip = -(uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((char *)data + skip, nbytes - skip, MADV_HUGEPAGE);
+#endif
+}
+
+storage_t *storage_allocate(size_t nbytes, bool zeroed) {
+    size_t total = sizeof(storage_t) + STORAGE_ALIGNMENT + nbytes;
+    if (total < nbytes) return NULL;
+    storage_t *storage = start(zeroed ? PyMem_RawCalloc(1, total) : PyMem_RawMalloc(total));
+    if (storage == NULL) return NULL;
+    storage->owner = (char *)storage->owner + -(uintptr_t)storage->owner % STORAGE_ALIGNMENT;
+    prefer_huge_pages(storage->owner, nbytes);
+    return storage;
+}
+
+static inline void destroy(storage_t *storage, bool attached) {
+    if (storage->drop != NULL) {
+        if (!storage->needs_python) storage->drop(storage->owner);
+        else if (attached) interpreter_run_attached(storage->drop, storage->owner);
+        else if (!interpreter_run(storage->drop, storage->owner)) return; /* The process is ending. */
+    }
+    PyMem_RawFree(storage);
+    atomic_fetch_sub_explicit(&live, 1, memory_order_relaxed);
+}
+
+void storage_release(storage_t *storage, bool attached) {
+    if (atomic_fetch_sub_explicit(&storage->references, 1, memory_order_acq_rel) != 1) return;
+    /* Volatile, or the compiler looks the thread's copy up again after every call. */
+    drop_stack *volatile stack = &drops;
+    if (stack->depth == MAX_NESTED_DROPS) {
+        storage->next_waiting = stack->waiting;
+        stack->waiting = storage;
+        return;
+    }
+    stack->depth++;
+    destroy(storage, attached);
+    while ((storage = stack->waiting) != NULL) {
+        stack->waiting = storage->next_waiting;
+        destroy(storage, attached);
+    }
+    stack->depth--;
+}
+
+size_t storage_live_count(void) { return live; }

@@ -1,0 +1,50 @@
+"""Builds one extension for each .pyx file. The rest of the metadata is in pyproject.toml."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+# A C static is duplicated in each extension that links it, so each C file goes into exactly one.
+C_SOURCES = {
+    "bridge.core.storage": ["csrc/storage.c", "csrc/interpreter.c", "csrc/managed.c"],
+    "bridge.core.copies": ["csrc/bits.c"],
+}
+HEADERS = [path.as_posix() for folder in ("csrc", "bridge/include") for path in Path(folder).glob("*.h")]
+FLAGS = ["/std:c11", "/experimental:c11atomics"] if sys.platform == "win32" else ["-O2", "-g0"]
+DIRECTIVES = {
+    "language_level": 3,
+    "auto_pickle": False,
+    "binding": False,  # Built-in functions are cheaper to call than Cython's own.
+    "embedsignature": True,
+    "embedsignature.format": "clinic",
+    "freethreading_compatible": True,
+}
+
+
+def extension(source: Path) -> Extension:
+    name = ".".join(source.with_suffix("").parts)
+    return Extension(
+        name,
+        [source.as_posix(), *C_SOURCES.get(name, [])],
+        include_dirs=["csrc", "bridge/include", numpy.get_include()],
+        depends=HEADERS,
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+            ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
+        ],
+        extra_compile_args=FLAGS,
+    )
+
+
+setup(
+    ext_modules=cythonize(
+        [extension(source) for source in sorted(Path("bridge").rglob("*.pyx"))],
+        build_dir="build/cython",
+        compiler_directives=DIRECTIVES,
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
