@@ -1,5 +1,8 @@
 """Hand tensors between NumPy, PyTorch, CuPy, JAX, TensorFlow and Arrow without copying."""
 
+import importlib as _importlib
+import typing as _typing
+
 from bridge.core.allocate import empty, zeros
 from bridge.core.convert import explain, from_dlpack, to
 from bridge.core.datatype import DataType
@@ -34,15 +37,49 @@ __all__ = [
     "Route",
     "SpecError",
     "Tensor",
+    "TensorSpec",
+    "const_node",
     "dtype",
     "empty",
     "explain",
     "from_dlpack",
+    "from_tensor_proto",
+    "get_include",
     "live_count",
+    "load_constants",
+    "load_inputs",
+    "parse_specs",
     "register",
+    "share",
     "to",
+    "to_tensor_proto",
     "view",
     "wrap",
     "zeros",
     "zeros_like",
 ]
+
+if _typing.TYPE_CHECKING:
+    from bridge._capi import get_include
+    from bridge._processes.sharing import share
+    from bridge.graphs import (
+        TensorSpec,
+        const_node,
+        from_tensor_proto,
+        load_constants,
+        load_inputs,
+        parse_specs,
+        to_tensor_proto,
+    )
+else:
+    # Most programs use none of these, so they are imported on first use.
+    _HOMES = {"get_include": "bridge._capi", "share": "bridge._processes.sharing"}
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'bridge' has no attribute {name!r}")
+        globals()[name] = getattr(_importlib.import_module(_HOMES.get(name, "bridge.graphs")), name)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

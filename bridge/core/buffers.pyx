@@ -19,7 +19,7 @@ from bridge.core.errors import DTypeError, LayoutError
 
 cdef extern from "numpy/arrayobject.h":
     PyObject *base_of "PyArray_BASE"(cnp.ndarray)
-    PyObject *descr_of "PyArray_DESCR"(cnp.ndarray)
+    PyObject *descr_of "(PyObject *)PyArray_DESCR"(cnp.ndarray)
 
 cdef extern from "Python.h":
     enum:
@@ -76,7 +76,7 @@ cpdef Tensor read_ndarray(obj):
 
 cdef DType element_of(const Py_buffer *buffer):
     """None unless the format is one number in native byte order. The width is `itemsize`'s to give."""
-    cdef const char *format = buffer.format if buffer.format != NULL else b"B"
+    cdef const char *format = buffer.format if buffer.format != NULL else <char *>b"B"
     cdef dl_dtype triple = dl_dtype(0, 0, 1)
     if format[0] in b"@=" or format[0] == (c"<" if PY_LITTLE_ENDIAN else c">"):
         format += 1

@@ -78,7 +78,10 @@ cdef Tensor consume(capsule, bint *copied):
     cdef void *pointer
     with cython.critical_section(capsule):
         pointer = contents(capsule, &versioned)
-        PyCapsule_SetName(capsule, b"used_dltensor_versioned" if versioned else b"used_dltensor")
+        if versioned:
+            PyCapsule_SetName(capsule, "used_dltensor_versioned")
+        else:
+            PyCapsule_SetName(capsule, "used_dltensor")
     cdef dl_managed *managed = <dl_managed *>pointer
     copied[0] = versioned and managed.version.major == DL_MAJOR and managed.flags & DL_IS_COPIED
     return take_managed(managed) if versioned else take_legacy(<dl_legacy *>pointer)

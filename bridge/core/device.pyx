@@ -1,4 +1,6 @@
 """Devices: DLPack's type and index."""
+cimport cython
+
 from operator import index as as_integer
 
 from bridge.core.errors import DeviceError

@@ -1,4 +1,5 @@
 """Element types: DLPack's triple, and the ways to and from it."""
+cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 

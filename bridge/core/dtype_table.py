@@ -50,7 +50,16 @@ TENSORFLOW_ALIASES = {"float": "float32", "double": "float64", "half": "float16"
 REF_OFFSET = 100
 
 # How a type outside the table is named, by DLPack code, before its width.
-FAMILIES = {0: "int", 1: "uint", 2: "float", 3: "handle", 4: "bfloat", 5: "complex", 6: "bool", 18: "bcomplex"}
+FAMILIES = {
+    0: "int",
+    1: "uint",
+    2: "float",
+    3: "handle",
+    4: "bfloat",
+    5: "complex",
+    6: "bool",
+    18: "bcomplex",
+}
 
 # The types that NumPy itself has.
 STANDARD = tuple(row[0] for row in ROWS if row[5])

@@ -17,7 +17,11 @@ _CTYPES_POINTERS = (
 
 def _cffi_address(value: object, kinds: tuple[str, ...]) -> int | None:
     backend = sys.modules.get("_cffi_backend")
-    if backend is None or not isinstance(value, backend._CDataBase) or backend.typeof(value).kind not in kinds:
+    if (
+        backend is None
+        or not isinstance(value, backend._CDataBase)
+        or backend.typeof(value).kind not in kinds
+    ):
         return None
     return int(backend.cast(backend.new_primitive_type("uintptr_t"), value))
 

@@ -1,4 +1,5 @@
 """The adapter record: what a framework accepts, and how to hand a tensor to it."""
+cimport cython
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 
 from bridge.core.capsules cimport exchange_table

@@ -1,4 +1,5 @@
 """The Tensor handle, and the checks that every description passes to become one."""
+cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.number cimport PyIndex_Check
 from libc.stdint cimport UINTPTR_MAX, uint64_t
@@ -141,6 +142,10 @@ cdef class Tensor:
 
     def __releasebuffer__(self, Py_buffer *buffer):
         free_buffer(buffer)
+
+    def __reduce_ex__(self, protocol):
+        from bridge._processes.pickling import reduce_tensor
+        return reduce_tensor(self, protocol)
 
     def __repr__(self):
         values = "..."

@@ -82,7 +82,10 @@ def _native_predicates() -> tuple[int, int]:
     """
     try:
         library = ctypes.CDLL(torch._C.__file__)
-        is_neg, is_conj = library._ZN2at6native6is_negERKNS_6TensorE, library._ZN2at6native7is_conjERKNS_6TensorE
+        is_neg, is_conj = (
+            library._ZN2at6native6is_negERKNS_6TensorE,
+            library._ZN2at6native7is_conjERKNS_6TensorE,
+        )
     except (OSError, AttributeError):
         return 0, 0
     plain = torch.zeros(1, dtype=torch.complex64, device="cpu")

@@ -1,0 +1,20 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+
+from bridge.core.dtype import DType
+from bridge.core.tensor import Shape, Tensor
+
+def parse_fields(interface: object) -> tuple[numpy.dtype[Any], tuple[int, ...], tuple[int, ...] | None]: ...
+def parse_address(interface: dict[str, Any]) -> tuple[int, int]: ...
+def at_address(
+    owner: object,
+    address: int,
+    readonly: bool,
+    element: DType,
+    shape: Shape,
+    strides: Sequence[int] | None,
+    device: object,
+) -> Tensor: ...
+def read_array_interface(obj: object) -> Tensor | None: ...

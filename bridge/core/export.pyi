@@ -1,0 +1,3 @@
+from bridge.core.tensor import Tensor
+
+def legacy_capsule(tensor: Tensor) -> object: ...

@@ -1,0 +1,30 @@
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, final
+
+from bridge.core.dtype import DType
+from bridge.core.tensor import Tensor
+
+@final
+class Target:
+    def __init__(
+        self,
+        name: str,
+        receive: Callable[[Tensor], Any] | type,
+        *,
+        dtypes: Iterable[object] | None,
+        devices: Iterable[object] | None = ...,
+        layout: Literal["any", "forward", "dense", "c"] = "any",
+        alignment: int | None = 1,
+        writes: bool = False,
+        native: Iterable[type] = (),
+        copied: Iterable[object] = (),
+        copy_reason: str = "",
+        check: Callable[[Tensor], None] | None = None,
+        stream: Callable[[int], tuple[int, object] | None] | None = None,
+    ) -> None: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtypes(self) -> frozenset[DType] | None: ...
+
+def through_dlpack(from_dlpack: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]: ...

@@ -1,0 +1,17 @@
+from typing import Any, SupportsIndex
+
+from bridge.core.tensor import Shape, Tensor
+
+def wrap(
+    data: object,
+    dtype: object,
+    shape: Shape,
+    *,
+    strides: Shape | None = None,
+    offset: SupportsIndex = 0,
+    nbytes: SupportsIndex | None = None,
+    device: object = "cpu",
+    readonly: bool | None = None,
+    deallocator: Any = None,
+    arg: object = None,
+) -> Tensor: ...

@@ -1,0 +1,15 @@
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from bridge.core.ingest import Source
+from bridge.core.tensor import Tensor
+
+class TorchSource(Source):
+    def __init__(
+        self,
+        torch: ModuleType,
+        read_unusual: Callable[[Any], Tensor],
+        native_is_neg: int,
+        native_is_conj: int,
+    ) -> None: ...
