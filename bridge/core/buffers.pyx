@@ -32,6 +32,7 @@ cdef inline bint draft_from_bytes(
     draft_t *draft, void *data, int ndim, const Py_ssize_t *shape, const Py_ssize_t *strides, DType element
 ) noexcept:
     """False if some stride is not a whole number of elements. Their size is a power of two."""
+    cdef int axis
     cdef int shift = 0
     cdef int64_t itemsize = element.width >> 3, remainders = 0
     cdef bint empty = False

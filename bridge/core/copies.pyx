@@ -61,6 +61,7 @@ cdef Tensor moved_label(Tensor tensor, dl_device device):
 
 
 cdef Tensor lanes_as_axis(Tensor tensor):
+    cdef int axis
     cdef draft_t draft
     cdef int lanes = tensor.element.dl.lanes
     start_draft(&draft, (*tensor.shape, lanes), tensor.dl.device)

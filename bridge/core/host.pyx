@@ -46,6 +46,7 @@ cpdef object to_ndarray(Tensor tensor):
 
 
 cdef object ndarray_as(Tensor tensor, descr):
+    cdef int axis
     cdef cnp.npy_intp[MAX_RANK] shape, strides
     cdef void *data = host_address(tensor)
     for axis in range(tensor.dl.ndim):
@@ -74,6 +75,7 @@ cdef char order_asked(int flags) noexcept:
 
 
 cdef int fill_buffer(Tensor tensor, Py_buffer *buffer, int flags) except -1:
+    cdef int axis
     cdef int ndim = tensor.dl.ndim
     if tensor.element.width % 8 or (asks(flags, PyBUF_FORMAT) and tensor.element.buffer_format is None):
         raise DTypeError(f"The buffer protocol has no format for {tensor.element}. Use bitcast() first.")

@@ -71,6 +71,7 @@ cdef class Target:
         return found
 
     cdef bint owns(self, obj) noexcept:
+        cdef Py_ssize_t position
         for position in range(len(self.native)):
             if PyObject_TypeCheck(obj, <PyTypeObject *>self.native[position]):
                 return True

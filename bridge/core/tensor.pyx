@@ -83,6 +83,7 @@ cdef class Tensor:
 
     def reshape(self, shape):
         """The same memory under another shape, in which one extent may be -1. Never copies."""
+        cdef int axis
         cdef draft_t draft
         cdef layout_reach reach
         start_draft(&draft, shape, self.dl.device)
@@ -161,6 +162,7 @@ seal(Tensor)
 
 
 cdef tuple as_tuple(const int64_t *values, int count):
+    cdef int position
     return tuple([values[position] for position in range(count)])
 
 
@@ -200,6 +202,7 @@ cdef int check_addresses(const dl_tensor *dl, const layout_reach *reach) except 
 
 cdef Tensor describe(const dl_tensor *dl, DType element, uint32_t flags):
     """A checked copy of `dl`, whose own dtype field is ignored. The caller attaches the storage."""
+    cdef int axis
     cdef layout_reach reach
     cdef int ndim = dl.ndim
     measure(dl, element, &reach)
@@ -245,6 +248,7 @@ cdef Tensor derive(Tensor base, const dl_tensor *dl, DType element):
 
 
 cdef int read_integers(values, int64_t *out, str field) except -1:
+    cdef Py_ssize_t position
     if type(values) is not tuple:
         if PyIndex_Check(values) and not getattr(values, "ndim", 0):
             values = (values,)
