@@ -50,6 +50,16 @@ cdef class BufferSource(Source):
         return read_buffer(obj)
 
 
+cdef class CapsuleSource(Source):
+    cdef Tensor read(self, obj):
+        return take_capsule(obj)
+
+
+cdef class DLPackSource(Source):
+    cdef Tensor read(self, obj):
+        return read_dlpack(obj)
+
+
 cdef class ExchangeSource(Source):
     cdef const dl_exchange *table
 
@@ -90,7 +100,7 @@ cdef Source classify(obj):
     if isinstance(obj, numpy.generic):
         return FunctionSource(_read_scalar)
     if PyCapsule_CheckExact(obj):
-        return FunctionSource(take_capsule)
+        return CapsuleSource()
     from bridge.frameworks import reader_for
     reader = reader_for(cls)
     if reader is not None:
@@ -100,7 +110,7 @@ cdef Source classify(obj):
     if exchange.table != NULL:
         return exchange
     if hasattr(cls, "__dlpack__") and not hasattr(cls, "__arrow_c_array__"):
-        return FunctionSource(read_dlpack)
+        return DLPackSource()
     if hasattr(cls, "__dlpack__"):
         from bridge.core.arrow import read_arrow
         return FunctionSource(read_arrow)
