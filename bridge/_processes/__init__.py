@@ -1,0 +1,6 @@
+"""Private. Tensors that leave the process: by value in a pickle, or by reference in shared memory."""
+
+from bridge._processes.pickling import load_tensor
+
+# Stored pickles name `bridge._processes.load_tensor`, so it stays here wherever its code goes.
+load_tensor.__module__ = __name__
