@@ -10,7 +10,7 @@ from bridge.core.abi cimport (
 )
 from bridge.core.dtype cimport from_triple
 from bridge.core.storage cimport adopt_legacy, adopt_managed, release
-from bridge.core.tensor cimport READ_ONLY, SNAPSHOT, describe
+from bridge.core.tensor cimport READ_ONLY, SNAPSHOT, describe, implied
 
 from bridge.core.errors import BridgeError, LayoutError
 
@@ -91,7 +91,7 @@ cpdef Tensor take_capsule(capsule, uint32_t flags=0):
     """Consumes the capsule. `flags` adds what the producer's framework implies."""
     cdef bint copied
     cdef Tensor tensor = consume(capsule, &copied)
-    tensor.flags |= flags
+    tensor.flags |= implied(flags, tensor.dl.ndim)
     return tensor
 
 

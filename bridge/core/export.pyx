@@ -64,8 +64,13 @@ cdef object versioned_capsule(Tensor tensor, uint64_t more_flags):
     return own(capsule)
 
 
-cpdef object legacy_capsule(Tensor tensor):
-    """Drops the flags unchecked: the caller has made sure that the consumer can do without them."""
+cpdef object legacy_capsule(Tensor tensor, stream=None):
+    """Drops the flags unchecked: the caller has made sure that the consumer can do without them.
+
+    With a `stream`, orders it as `__dlpack__` would.
+    """
+    if stream is not None:
+        tensor = cuda().for_dlpack_consumer(tensor, tensor.device, stream)
     cdef dl_legacy *legacy = new_legacy(tensor.storage, &tensor.dl)
     if legacy == NULL:
         raise MemoryError

@@ -109,7 +109,7 @@ cdef DType make_plan(plan_t *plan, Tensor tensor, Target target, const request_t
     if target.check is not None:
         target.check(tensor)
     choose_device(plan, tensor, target, request)
-    if form.bit & target.copied and plan.label.device_type != DL_CPU:
+    if form.bit & target.host_only and plan.label.device_type != DL_CPU:
         if request.has_device:
             raise DeviceError(f"{target.name} takes {form} only on the CPU. Move it there afterwards.")
         plan.place = plan.label = host()

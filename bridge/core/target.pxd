@@ -17,6 +17,7 @@ cdef class Target:
     cdef readonly str name
     cdef readonly frozenset dtypes
     cdef uint64_t accepted  # The bits of the table's types among `dtypes`.
+    cdef uint64_t host_only
     cdef uint64_t copied
     cdef str copy_reason
     cdef uint32_t devices  # One bit for each DLPack device type.

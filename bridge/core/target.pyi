@@ -17,6 +17,7 @@ class Target:
         alignment: int | None = 1,
         writes: bool = False,
         native: Iterable[type] = (),
+        host_only: Iterable[object] = (),
         copied: Iterable[object] = (),
         copy_reason: str = "",
         check: Callable[[Tensor], None] | None = None,

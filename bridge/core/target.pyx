@@ -26,6 +26,7 @@ cdef class Target:
     alignment: in bytes, on top of the element's own; None if it reads any address.
     writes: whether it may write to memory that it cannot mark read-only.
     native: the types that are its own already.
+    host_only: dtypes that it takes only on the CPU.
     copied, copy_reason: dtypes that `receive` copies itself, from host memory in any layout.
     check: raises a BridgeError for a shape that it cannot hold.
     stream: gives its stream for a CUDA device index, or None if the host must wait instead.
@@ -34,7 +35,7 @@ cdef class Target:
 
     def __init__(
         self, name, receive, *, dtypes, devices=("cpu",), layout="any", alignment=1, writes=False,
-        native=(), copied=(), copy_reason="", check=None, stream=None,
+        native=(), host_only=(), copied=(), copy_reason="", check=None, stream=None,
     ):
         if layout not in LAYOUTS:
             raise ValueError(f"layout is {layout!r}, and must be one of {', '.join(map(repr, LAYOUTS))}.")
@@ -49,6 +50,7 @@ cdef class Target:
         self.dtypes = None if dtypes is None else frozenset([as_dtype(spec) for spec in dtypes])
         self.accepted = <uint64_t>-1 if dtypes is None else bits_of(self.dtypes)
         self.copied = bits_of(copied)
+        self.host_only = bits_of(host_only) | self.copied
         self.devices = <uint32_t>-1 if devices is None else 0
         for device in devices or ():
             self.devices |= 1 << as_device(device).device_type

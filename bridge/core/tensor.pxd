@@ -54,6 +54,11 @@ cpdef Tensor pending_copy(object element, object shape, str reason, object make,
 cpdef Tensor also_holding(Tensor tensor, object owner)
 
 
+cdef inline uint32_t implied(uint32_t flags, int ndim) noexcept:
+    # What an adapter says of its framework, for one of its tensors: only scalars are interned.
+    return flags & ~INTERNED if ndim else flags
+
+
 cdef inline uintptr_t address_of(Tensor tensor) noexcept:
     return <uintptr_t>tensor.dl.data + tensor.dl.byte_offset
 

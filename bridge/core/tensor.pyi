@@ -8,8 +8,9 @@ from bridge.core.dtype import DType
 
 Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
+NOT_WRITABLE: int
 IMMUTABLE: int
-CACHED_CONSTANT: int
+CACHES_SCALARS: int
 
 @final
 class Tensor:

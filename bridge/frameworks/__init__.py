@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 BUILT_IN = ("numpy", "torch", "jax", "tensorflow", "cupy", "arrow", "onnxruntime", "mlx")
 ENTRY_POINT_GROUP = "bridge.adapters"
 _ALIASES = {"tf": "tensorflow", "jaxlib": "jax", "pyarrow": "arrow"}
-# The others' tensors need no more than the protocols that they offer.
-_WITH_READERS = ("torch", "jax", "tensorflow", "cupy", "onnxruntime")
 
 _registered: dict[str, Target] = {}
 
@@ -38,8 +36,8 @@ def reader_for(cls: type) -> object:
     for base in cls.__mro__:
         package = str(base.__module__).partition(".")[0]
         name = _ALIASES.get(package, package)
-        if name in _WITH_READERS and (reader := _adapter(name).reader_for(cls)) is not None:
-            return reader
+        if name in BUILT_IN and hasattr(adapter := _adapter(name), "reader_for"):
+            return adapter.reader_for(cls)
     return None
 
 
