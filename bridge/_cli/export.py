@@ -1,0 +1,33 @@
+"""Save the constants of a TensorFlow graph as safetensors or npz."""
+
+import argparse
+import sys
+from pathlib import Path
+
+
+def _output_path(text: str) -> Path:
+    from bridge.graphs.saving import FORMATS
+
+    path = Path(text)
+    if path.suffix.lower() not in FORMATS:
+        raise argparse.ArgumentTypeError(f"{text!r} must end in {' or '.join(FORMATS)}")
+    return path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", help="a GraphDef, MetaGraphDef or SavedModel, or a SavedModel's folder")
+    parser.add_argument("out", type=_output_path, help="the file to write: OUT.safetensors or OUT.npz")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from bridge.graphs.loading import GraphFile
+    from bridge.graphs.saving import save
+    from bridge.graphs.wire import quoted
+
+    file = GraphFile(arguments.file)
+    constants = file.constants()
+    left_out = save(constants, arguments.out)
+    for note in [*file.notes, *(f"Left out {quoted(name)}: {why}." for name, why in left_out.items())]:
+        print(note, file=sys.stderr)
+    print(f"Saved {len(constants) - len(left_out)} of {len(constants)} constants to {str(arguments.out)!r}.")
+    return 0

@@ -1,0 +1,6 @@
+from typing import Any
+
+from typing_extensions import Buffer
+
+def constants_in(graph: Buffer, /) -> tuple[dict[str, Any], dict[str, str]]: ...
+def placeholders_in(graph: Buffer, /) -> dict[str, tuple[list[int] | None, int]]: ...

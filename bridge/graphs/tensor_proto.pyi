@@ -1,0 +1,3 @@
+from typing import Any
+
+def from_tensor_proto(proto: object, /) -> Any: ...

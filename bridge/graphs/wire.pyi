@@ -1,0 +1,3 @@
+DEEPEST_NESTING: int
+
+def quoted(name: str) -> str: ...

@@ -1,0 +1,73 @@
+"""The protobuf wire format, read in place. The protobuf package copies, and tells no offsets."""
+from bridge.core.buffers cimport read_buffer
+from bridge.core.tensor cimport is_c_order, nbytes_of
+
+from bridge.core.errors import FormatError
+
+cdef enum:
+    LONGEST_QUOTE = 200
+
+DEEPEST_NESTING = WIRE_DEEPEST_NESTING
+
+
+cdef Tensor hold_bytes(buffer, wire_span *span):
+    """Sets `span` to the buffer's bytes, which stay in place for as long as the result lives."""
+    cdef Tensor held = read_buffer(buffer)
+    if held.element.width != 8 or not is_c_order(held):
+        raise TypeError(f"A message is a run of bytes, not {held.element} with strides {held.strides}.")
+    span.at = <const uint8_t *>held.dl.data
+    span.end = span.at + nbytes_of(held)
+    return held
+
+
+cdef int raise_fault(wire_status status, const wire_field *field) except -1:
+    if status == WIRE_TOO_DEEP:
+        raise FormatError(f"Groups are nested more than {DEEPEST_NESTING} deep.")
+    if status == WIRE_BAD_TAG:
+        raise FormatError("The data is corrupt: a field has an invalid tag.")
+    if status == WIRE_LONG_VARINT:
+        raise FormatError("The data is corrupt: an integer runs past ten bytes.")
+    if field == NULL or field.value <= wire_length(field.body):
+        raise FormatError("The data is truncated or corrupt: it ends inside a field.")
+    raise FormatError(
+        f"The data is truncated or corrupt: field {field.number} needs {field.value} bytes, "
+        f"and {wire_length(field.body)} remain."
+    )
+
+
+cdef wire_span submessage(wire_span message, uint32_t number) except *:
+    """The body of a field that holds one message, or `absent()`."""
+    cdef wire_field field
+    cdef wire_span found = absent()
+    while next_field(&message, &field):
+        if is_bytes(&field, number):
+            if found.at != NULL:
+                raise FormatError(
+                    f"The message in field {number} comes in several pieces, which TensorFlow never "
+                    "writes. Parse it with protobuf and save it again."
+                )
+            found = field.body
+    return found
+
+
+cdef wire_span peek(wire_span message, uint32_t number) noexcept:
+    """What there is of the first such field, even in damaged or foreign data, or `absent()`."""
+    cdef wire_field field
+    cdef wire_status status = WIRE_OK
+    while status == WIRE_OK:
+        status = wire_next(&message, &field)
+        if status in (WIRE_OK, WIRE_CUT) and is_bytes(&field, number):
+            return field.body
+    return absent()
+
+
+cdef str text_of(wire_span span):
+    try:
+        return (<const char *>span.at)[:wire_length(span)].decode() if span.at != span.end else ""
+    except UnicodeDecodeError as error:
+        raise FormatError(f"The name {quoted(error.object.decode(errors='replace'))} is not UTF-8.") from None
+
+
+cpdef str quoted(str name):
+    """Text from a file, made short and safe to print."""
+    return repr(name) if len(name) <= LONGEST_QUOTE else f"{name[:LONGEST_QUOTE]!r}..."
