@@ -4,6 +4,7 @@ from bridge.core.abi cimport dl_exchange, dl_managed
 from bridge.core.tensor cimport Tensor
 
 
+cdef Tensor take_if_sound(dl_managed *managed)
 cdef Tensor take_managed(dl_managed *managed)
 cpdef Tensor take_capsule(object capsule, uint32_t flags=*)
 cdef Tensor peek_capsule(object capsule)

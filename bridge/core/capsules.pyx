@@ -9,7 +9,7 @@ from bridge.core.abi cimport (
     DL_IS_COPIED, DL_MAJOR, DL_MINOR, DL_PADDED, DL_READ_ONLY, dl_exchange_header, dl_legacy,
 )
 from bridge.core.dtype cimport from_triple
-from bridge.core.storage cimport adopt_legacy, adopt_managed, release
+from bridge.core.storage cimport adopt_legacy, adopt_managed, drop_legacy, drop_managed
 from bridge.core.tensor cimport READ_ONLY, SNAPSHOT, describe, implied
 
 from bridge.core.errors import BridgeError, LayoutError
@@ -34,28 +34,33 @@ cdef Tensor describe_legacy(const dl_legacy *legacy):
     return describe(&legacy.dl_tensor, from_triple(legacy.dl_tensor.dtype, False), 0)
 
 
-cdef Tensor take_managed(dl_managed *managed):
-    """Owns `managed` from here on: if it is faulty, its deleter has run when this raises."""
-    cdef Tensor tensor
+cdef Tensor take_if_sound(dl_managed *managed):
+    """If this raises, `managed` is still the caller's."""
     if managed == NULL:
         raise LayoutError("The producer gave a null DLPack tensor.")
-    try:
-        tensor = describe_managed(managed)
-    except BaseException:
-        release(adopt_managed(managed), True)
-        raise
+    cdef Tensor tensor = describe_managed(managed)
     tensor.storage = adopt_managed(managed)
     return tensor
+
+
+cdef Tensor take_managed(dl_managed *managed):
+    """Owns `managed` from here on: if it is faulty, its deleter has run when this raises."""
+    try:
+        return take_if_sound(managed)
+    except BaseException:
+        if managed != NULL:
+            drop_managed(managed)
+        raise
 
 
 cdef Tensor take_legacy(dl_legacy *legacy):
     cdef Tensor tensor
     try:
         tensor = describe_legacy(legacy)
+        tensor.storage = adopt_legacy(legacy)
     except BaseException:
-        release(adopt_legacy(legacy), True)
+        drop_legacy(legacy)
         raise
-    tensor.storage = adopt_legacy(legacy)
     return tensor
 
 

@@ -29,4 +29,6 @@ cdef dl_managed *new_managed(storage_t *storage, const dl_tensor *tensor, uint64
 cdef dl_legacy *new_legacy(storage_t *storage, const dl_tensor *tensor) noexcept nogil
 cdef storage_t *adopt_managed(dl_managed *managed) except NULL
 cdef storage_t *adopt_legacy(dl_legacy *legacy) except NULL
+cdef void drop_managed(void *managed) noexcept
+cdef void drop_legacy(void *legacy) noexcept
 cdef object give_managed(dl_managed *managed, const dl_exchange *consumer)

@@ -51,16 +51,14 @@ cdef void drop_object(void *owner) noexcept:
 
 
 cdef storage_t *hold(owner) except NULL:
+    cdef storage_t *storage = adopt(<void *>owner, drop_object)
     Py_INCREF(owner)
-    return adopt(<void *>owner, drop_object)
+    return storage
 
 
 cdef storage_t *adopt(void *owner, drop_t drop) except NULL:
-    """Takes `owner` over even on failure. `drop` runs attached to the interpreter."""
-    cdef storage_t *storage = storage_new(0)
-    if storage == NULL:
-        drop(owner)
-        raise MemoryError
+    """Takes `owner` over, but only on success. `drop` runs attached to the interpreter."""
+    cdef storage_t *storage = new_storage(0)
     storage.owner = owner
     storage.drop = drop
     storage.needs_python = True
@@ -112,7 +110,7 @@ cdef storage_t *adopt_export(void *export, storage_t *first, drop_t drop) except
 
 
 cdef storage_t *adopt_managed(dl_managed *managed) except NULL:
-    """Takes `managed` over even on failure. It must not be read afterwards."""
+    """Takes `managed` over, but only on success. It must not be read afterwards."""
     return adopt_export(managed, managed_storage(managed), drop_managed)
 
 

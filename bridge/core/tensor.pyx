@@ -145,6 +145,12 @@ cdef class Tensor:
     def __releasebuffer__(self, Py_buffer *buffer):
         free_buffer(buffer)
 
+    def __copy__(self):
+        return self.copy()
+
+    def __deepcopy__(self, _memo, /):
+        return self.copy()
+
     def __reduce_ex__(self, protocol):
         from bridge._processes.pickling import reduce_tensor
         return reduce_tensor(self, protocol)
