@@ -9,12 +9,26 @@ RATIOS = [("", "bridge", "peer", "", "ratio", "aim", "")]
 FIGURES = []
 
 
+class BareBenchmark:
+    """For GPU machines, which may not have pytest-benchmark."""
+
+    def __init__(self):
+        self.extra_info = {}
+
+    def pedantic(self, target, setup, rounds):
+        for _ in range(rounds):
+            setup()
+            target()
+
+
 @pytest.fixture
-def race(benchmark):
+def race(request):
     """race(title, statement, {peer's statement: the ratio aimed for, or None}, names) gives the ratios.
 
     pytest-benchmark times our laps, and the peers take theirs in between.
     """
+    has_plugin = request.config.pluginmanager.hasplugin("benchmark")
+    benchmark = request.getfixturevalue("benchmark") if has_plugin else BareBenchmark()
 
     def run(title, statement, peers, names, rounds=150):
         ours = Stopwatch(statement, names)

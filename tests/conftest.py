@@ -1,12 +1,15 @@
 import gc
+from importlib.util import find_spec
 
 import pytest
-from hypothesis import settings
 
 import bridge
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
+if find_spec("hypothesis"):  # The GPU tests run without it.
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Ingest through `__array_interface__`, whose fields `__cuda_array_interface__` shares."""
 from cpython.object cimport PyObject
 
+from bridge.core.abi cimport MAX_RANK
 from bridge.core.buffers cimport read_ndarray
 from bridge.core.device cimport as_device
 from bridge.core.dtype cimport DType, from_numpy
@@ -38,7 +39,10 @@ def parse_fields(interface):
     except (TypeError, ValueError, SyntaxError) as error:
         raise DTypeError(f"The array interface's typestr {typestr!r} is not a dtype.") from error
     from_numpy(descr)
-    return descr, integers(interface, "shape"), integers(interface, "strides", optional=True)
+    shape = integers(interface, "shape")
+    if len(shape) > MAX_RANK:
+        raise LayoutError(f"The array interface's shape has {len(shape)} entries, and can have 64 at most.")
+    return descr, shape, integers(interface, "strides", optional=True)
 
 
 def integers(interface, field, optional=False):
@@ -73,7 +77,9 @@ cdef object checked_array(obj, interface):
     descr, shape, strides = parse_fields(interface)
     if strides is not None and len(strides) != len(shape):
         raise LayoutError(f"strides has {len(strides)} entries, but shape has {len(shape)}.")
-    byte_shape, byte_strides = (*shape, descr.itemsize), None if strides is None else (*strides, 1)
+    axes = [axis for axis, extent in enumerate(shape) if extent != 1]  # Makes room for one more.
+    byte_shape = [shape[axis] for axis in axes] + [descr.itemsize]
+    byte_strides = None if strides is None else [strides[axis] for axis in axes] + [1]
     data = interface.get("data")
     if isinstance(data, tuple):
         address, readonly = parse_address(interface)
@@ -81,7 +87,7 @@ cdef object checked_array(obj, interface):
     else:
         buffer = obj if data is None else data
         raw = wrap(buffer, BYTE, byte_shape, strides=byte_strides, offset=interface.get("offset") or 0)
-    return numpy.asarray(raw).view(descr)[..., 0]
+    return numpy.asarray(raw).view(descr).reshape(shape)
 
 
 cdef DType BYTE = from_numpy(numpy.dtype("u1"))

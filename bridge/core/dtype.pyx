@@ -177,7 +177,8 @@ cdef DType from_name(str name):
         raise DTypeError(f"dtype {name!r} is ambiguous. Give the width, as in 'float32' or 'int64'.")
     if name.startswith("DT_") or name.endswith("_ref") or name in ("string", "resource", "variant"):
         return DataType.parse(name).dl
-    base_name, lanes, storage = re.fullmatch(r"(?s)(.*?)(?:_?x([0-9]{1,5}))?(_packed|_padded)?", name).groups()
+    pattern = r"(?s)(.*?)(?:(?:_|(?<=[0-9]))x([0-9]{1,5}))?(_packed|_padded)?"
+    base_name, lanes, storage = re.fullmatch(pattern, name).groups()
     cdef DType base = by_name.get(base_name)
     if base is not None and not base.quantized:
         code, bits = base.dl.code, base.dl.bits

@@ -34,7 +34,7 @@ cdef int allocator(dl_tensor *prototype, dl_managed **out, void *context, dl_set
 
 cdef Tensor on_work_stream(void *tensor):
     # The table names one work stream for every Tensor, the default one, so each is made ready on it.
-    cdef Tensor source = <Tensor?>tensor
+    cdef Tensor source = <Tensor?><object>tensor
     if is_cuda(source.dl.device):
         return cuda().for_dlpack_consumer(source, source.device, None)
     return source

@@ -15,6 +15,7 @@ from bridge.core.tensor cimport PENDING, READ_ONLY, SNAPSHOT
 import numpy
 
 from bridge.core.errors import DeviceError, LayoutError, copy_required, not_numeric
+from bridge.core.wrap import wrap
 
 cnp.import_array()
 
@@ -84,8 +85,9 @@ cdef Source UNKNOWN = Source()
 
 
 def _read_scalar(scalar):
-    from bridge.core.wrap import wrap
-    return wrap(scalar.tobytes(), from_numpy(scalar.dtype), ())
+    element = from_numpy(scalar.dtype)
+    # An integer scalar would be taken for an address, and only raw bytes suit every dtype.
+    return wrap(numpy.frombuffer(scalar, "u1"), element, ())
 
 
 def _refuse_masked(_array):

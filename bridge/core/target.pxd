@@ -16,7 +16,8 @@ cdef enum layout_t:
 cdef class Target:
     cdef readonly str name
     cdef readonly frozenset dtypes
-    cdef uint64_t accepted  # The bits of the table's types among `dtypes`.
+    cdef uint64_t accepted  # The bits of the table's types that it has been found to hold.
+    cdef object confirm
     cdef uint64_t host_only
     cdef uint64_t copied
     cdef str copy_reason
@@ -31,6 +32,7 @@ cdef class Target:
     cdef object receive
     cdef const dl_exchange *exchange
 
+    cdef bint holds(self, DType element) except -1
     cdef DType form_of(self, DType element)
     cdef bint owns(self, object obj) noexcept
     cdef object hand_over(self, Tensor tensor)

@@ -20,6 +20,7 @@ class Target:
         host_only: Iterable[object] = (),
         copied: Iterable[object] = (),
         copy_reason: str = "",
+        confirm: Callable[[DType], bool] | None = None,
         check: Callable[[Tensor], None] | None = None,
         stream: Callable[[int], tuple[int, object] | None] | None = None,
     ) -> None: ...

@@ -23,6 +23,7 @@ cdef class Target:
     receive: makes the framework's tensor of a Tensor that meets the limits, or is the framework's
         tensor type if that has a C exchange table.
     dtypes, devices: what it holds; None for anything.
+    confirm: says whether it really has one of `dtypes`, where that is costly to find out.
     alignment: in bytes, on top of the element's own; None if it reads any address.
     writes: whether it may write to memory that it cannot mark read-only.
     native: the types that are its own already.
@@ -35,7 +36,7 @@ cdef class Target:
 
     def __init__(
         self, name, receive, *, dtypes, devices=("cpu",), layout="any", alignment=1, writes=False,
-        native=(), host_only=(), copied=(), copy_reason="", check=None, stream=None,
+        native=(), host_only=(), copied=(), copy_reason="", confirm=None, check=None, stream=None,
     ):
         if layout not in LAYOUTS:
             raise ValueError(f"layout is {layout!r}, and must be one of {', '.join(map(repr, LAYOUTS))}.")
@@ -48,7 +49,7 @@ cdef class Target:
         self.layout, self.writes = LAYOUTS[layout], writes
         self.alignment, self.takes_unaligned = alignment or 1, alignment is None
         self.dtypes = None if dtypes is None else frozenset([as_dtype(spec) for spec in dtypes])
-        self.accepted = <uint64_t>-1 if dtypes is None else bits_of(self.dtypes)
+        self.confirm = confirm
         self.copied = bits_of(copied)
         self.host_only = bits_of(host_only) | self.copied
         self.devices = <uint32_t>-1 if devices is None else 0
@@ -57,9 +58,17 @@ cdef class Target:
         if receive in self.native:
             self.exchange = exchange_table(receive)
 
+    cdef bint holds(self, DType element) except -1:
+        if self.dtypes is not None and element not in self.dtypes:
+            return False
+        if self.confirm is not None and not self.confirm(element):
+            return False
+        self.accepted |= element.bit
+        return True
+
     cdef DType form_of(self, DType element):
         """The dtype in which this target holds such values, or None."""
-        if element.bit & self.accepted or self.dtypes is None or element in self.dtypes:
+        if self.holds(element):
             return element
         if element.quantized:
             return self.form_of(element.plain)
@@ -68,7 +77,7 @@ cdef class Target:
         cdef DType form, found = None
         for form in self.dtypes:
             if form.bit and form.dl.code == element.dl.code and form.dl.bits == element.dl.bits:
-                if found is None or form.padded == element.padded:
+                if (found is None or form.padded == element.padded) and self.holds(form):
                     found = form
         return found
 

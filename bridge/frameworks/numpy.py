@@ -2,11 +2,18 @@
 
 import numpy
 
+from bridge.core.dtype import in_numpy
 from bridge.core.dtype_table import ROWS
 from bridge.core.host import to_ndarray
 from bridge.core.target import Target
 
 
 def target() -> Target:
-    dtypes = [row[0] for row in ROWS]
-    return Target("numpy", to_ndarray, dtypes=dtypes, alignment=None, native=(numpy.ndarray,))
+    return Target(
+        "numpy",
+        to_ndarray,
+        dtypes=[row[0] for row in ROWS],
+        confirm=lambda element: in_numpy(element) is not None,  # It may have to import ml_dtypes.
+        alignment=None,
+        native=(numpy.ndarray,),
+    )

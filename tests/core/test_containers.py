@@ -1,0 +1,130 @@
+import collections
+import dataclasses
+import types
+from typing import NamedTuple
+
+import numpy
+import pytest
+from support.memory import address
+
+import bridge
+from bridge import to
+
+
+def tensor():
+    return bridge.zeros(2, "float32")
+
+
+class Pair(NamedTuple):
+    left: object
+    right: object
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    images: object
+    name: str = "train"
+
+
+class Encoding(collections.UserDict):
+    def __init__(self, data, side):
+        super().__init__(data)
+        self.side = side
+
+
+class Rows(list):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("build", "pick"),
+    [
+        (lambda t: {"a": t}, lambda c: c["a"]),
+        (lambda t: [1, t], lambda c: c[1]),
+        (lambda t: (t,), lambda c: c[0]),
+        (lambda t: Rows([t]), lambda c: c[0]),
+        (lambda t: Pair(t, 2), lambda c: c.left),
+        (Batch, lambda c: c.images),
+        (lambda t: collections.OrderedDict(a=t), lambda c: c["a"]),
+        (lambda t: collections.defaultdict(list, a=t), lambda c: c["a"]),
+        (lambda t: types.MappingProxyType({"a": t}), lambda c: c["a"]),
+        (lambda t: Encoding({"a": t}, "left"), lambda c: c["a"]),
+        (lambda t: {"a": [Pair(0, Batch(t))]}, lambda c: c["a"][0].right.images),
+    ],
+)
+def test_a_container_keeps_its_type_and_the_original_is_untouched(build, pick):
+    leaf = tensor()
+    original = build(leaf)
+    converted = to(original, "numpy", copy=False)
+    assert type(converted) is type(original)
+    assert address(pick(converted)) == leaf.data_ptr
+    assert pick(original) is leaf
+
+
+def test_attributes_are_kept():
+    state = collections.OrderedDict(weight=tensor())
+    state._metadata = {"": {"version": 1}}
+    assert to(state, "numpy")._metadata == state._metadata
+    assert to(Encoding({"ids": tensor()}, "left"), "numpy").side == "left"
+    assert to(collections.defaultdict(list, a=tensor()), "numpy").default_factory is list
+
+
+def test_other_things_pass_through():
+    others = ["text", b"bytes", 1, 2.5, None, numpy.float32(1), numpy.array(["a"]), object(), {1}, Batch, len]
+    converted = to([tensor(), *others], "numpy", copy=True)
+    assert all(new is old for new, old in zip(converted[1:], others, strict=True))
+    assert to({"sizes": [1, 2]}, "numpy") == {"sizes": [1, 2]}
+    assert [to(empty, "numpy") for empty in ([], (), {})] == [[], (), {}]
+
+
+def test_an_object_met_twice_converts_once():
+    tied = tensor()
+    converted = to({"encoder": tied, "decoder": [tied]}, "numpy", copy=True)
+    assert converted["encoder"] is converted["decoder"][0]
+    # Here nothing but the containers refers to it.
+    for twice in ([tensor()] * 2, (tensor(),) * 2, dict.fromkeys((0, 1), tensor())):
+        converted = to(twice, "numpy", copy=True)
+        assert converted[0] is converted[1]
+
+
+def test_shared_branches_are_not_walked_again():
+    doubled = [tensor()]
+    for _ in range(80):
+        doubled = [doubled, doubled]
+    converted = to(doubled, "numpy")
+    assert converted[0] is converted[1]
+
+
+@pytest.mark.parametrize("numbers", [[1, 2], (1.0,), [[1, 2], [3, 4]]])
+def test_plain_numbers_are_no_tensor(numbers):
+    with pytest.raises(TypeError, match="plain numbers"):
+        to(numbers, "numpy")
+
+
+def test_an_error_names_the_path():
+    bad = bridge.zeros(2, (2, 32, 4))
+    with pytest.raises(bridge.DTypeError, match=r"^At \['encoder'\]\['bias'\]: numpy has no dtype"):
+        to({"encoder": {"weight": tensor(), "bias": bad}}, "numpy")
+    with pytest.raises(bridge.DTypeError, match=r"^At \[1\]\.right\.images: "):
+        to([0, Pair(0, Batch(bad))], "numpy")
+
+
+def test_a_container_that_holds_itself_is_refused():
+    loop = {"inner": []}
+    loop["inner"].append(loop)
+    with pytest.raises(bridge.LayoutError, match=r"\['inner'\]\[0\].*holds itself"):
+        to(loop, "numpy")
+
+
+def test_the_nesting_limit_is_100():
+    nested = tensor()
+    for _ in range(100):
+        nested = [nested]
+    assert len(to(nested, "numpy")) == 1
+    with pytest.raises(bridge.LayoutError, match="more than 100 deep"):
+        to([nested], "numpy")
+
+
+def test_explain_takes_one_tensor():
+    with pytest.raises(TypeError, match="one tensor"):
+        bridge.explain({"a": tensor()}, "numpy")

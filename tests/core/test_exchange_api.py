@@ -1,0 +1,90 @@
+import ctypes
+from ctypes import POINTER, byref, c_char_p, c_int, c_int32, c_uint32, c_void_p, py_object
+
+import numpy
+import pytest
+from support.dlpack import (
+    READ_ONLY,
+    Description,
+    Producer,
+    Versioned,
+    int64_array,
+    pointer_in,
+    python_function,
+)
+from support.memory import Counted
+
+import bridge
+
+SET_ERROR = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)
+OUT = POINTER(POINTER(Versioned))
+
+
+class Table(ctypes.Structure):
+    _fields_ = (
+        ("major", c_uint32),
+        ("minor", c_uint32),
+        ("previous", c_void_p),
+        ("allocate", ctypes.CFUNCTYPE(c_int, POINTER(Description), OUT, c_void_p, SET_ERROR)),
+        ("export", ctypes.PYFUNCTYPE(c_int, py_object, OUT)),
+        ("adopt", ctypes.PYFUNCTYPE(c_int, POINTER(Versioned), POINTER(py_object))),
+        ("borrow", ctypes.PYFUNCTYPE(c_int, py_object, POINTER(Description))),
+        ("work_stream", ctypes.PYFUNCTYPE(c_int, c_int32, c_int32, POINTER(c_void_p))),
+    )
+
+
+table = Table.from_address(pointer_in(bridge.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api"))
+
+
+def adopt(managed):
+    out = py_object()
+    table.adopt(managed, byref(out))
+    tensor = out.value
+    python_function("Py_DecRef", None, py_object)(tensor)
+    return tensor
+
+
+def test_header_and_stream():
+    stream = c_void_p(5)
+    table.work_stream(1, 0, byref(stream))
+    assert (table.major, table.minor, table.previous, stream.value) == (1, 4, None, None)
+
+
+def test_an_export_owns_the_memory_until_it_is_adopted_and_dropped():
+    counted, managed = Counted(), POINTER(Versioned)()
+    table.export(counted.tensor(readonly=True), byref(managed))
+    assert managed.contents.flags == READ_ONLY
+    first = managed.contents.tensor.data
+    tensor = adopt(managed)
+    assert (tensor.data_ptr, tensor.readonly, counted.calls) == (first, True, [])
+    del tensor
+    assert len(counted.calls) == 1
+
+
+def test_borrowing():
+    tensor, borrowed = bridge.view(numpy.zeros((2, 3)).T), Description()
+    table.borrow(tensor, byref(borrowed))
+    assert (borrowed.data, borrowed.shape[:2], borrowed.strides[:2]) == (tensor.data_ptr, [3, 2], [1, 3])
+    with pytest.raises(bridge.DTypeError, match="one to a byte"):
+        table.borrow(bridge.zeros(2, "int4"), byref(borrowed))
+    with pytest.raises(TypeError):
+        table.borrow("no tensor", byref(borrowed))
+
+
+def test_adopting_a_faulty_tensor_deletes_it():
+    producer = Producer(ndim=-1)
+    with pytest.raises(bridge.LayoutError, match="ndim"):
+        adopt(byref(producer.struct))
+    assert producer.deleted == 1
+
+
+def test_the_allocator():
+    errors, managed = [], POINTER(Versioned)()
+    report = SET_ERROR(lambda _context, kind, message: errors.append((kind, message)))
+    wanted = Description(device_type=1, ndim=2, code=2, bits=16, lanes=1, shape=int64_array([3, 5]))
+    assert table.allocate(byref(wanted), byref(managed), None, report) == 0
+    tensor = adopt(managed)
+    assert (tensor.shape, tensor.dtype.name, tensor.data_ptr % 64, errors) == ((3, 5), "float16", 0, [])
+    wanted.shape[1] = -5
+    assert table.allocate(byref(wanted), byref(managed), None, report) == -1
+    assert errors == [(b"BufferError", b"shape (3, -5) has a negative extent on axis 1.")]
