@@ -8,13 +8,13 @@ from bridge.c_api cimport (
     BridgeDType, BridgeManagedTensor,
 )
 from bridge.core.abi cimport DL_CPU, DL_CUDA_HOST, DL_MAJOR, DL_MINOR, dl_dtype, dl_managed, dl_tensor
-from bridge.core.capsules cimport peek_capsule
+from bridge.core.capsules cimport take_if_sound
 from bridge.core.device cimport device_object, host
 from bridge.core.dtype cimport DType, as_dtype, from_triple
 from bridge.core.export cimport dunder_dlpack, export_managed
 from bridge.core.ingest cimport ingest
 from bridge.core.plan cimport SHARED, make_plan, plan_t, reason_for, request_t
-from bridge.core.storage cimport adopt_managed, new_storage
+from bridge.core.storage cimport new_storage
 from bridge.core.target cimport Target
 from bridge.core.tensor cimport READ_ONLY, Tensor, describe, nbytes_of
 
@@ -86,11 +86,7 @@ cdef object new_tensor(
 
 
 cdef object from_dlpack(BridgeManagedTensor *managed):
-    if managed == NULL:
-        raise LayoutError("bridge_from_dlpack was given a null tensor.")
-    cdef Tensor tensor = peek_capsule(PyCapsule_New(managed, "dltensor_versioned", NULL))
-    tensor.storage = adopt_managed(<dl_managed *>managed)
-    return tensor
+    return take_if_sound(<dl_managed *>managed)
 
 
 cdef dl_managed *export_as_planned(Tensor tensor, const plan_t *plan, void *stream) except NULL:

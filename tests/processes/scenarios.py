@@ -1,0 +1,204 @@
+"""Programs of several processes. test_share_between_processes.py runs each in a fresh interpreter."""
+
+import concurrent.futures
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from multiprocessing import Pipe, Pool, Process, Queue
+
+import numpy as np
+import pytest
+from segments import eventually, segments_held
+
+import bridge
+from bridge._processes import courier, sharing, standard_tickets
+
+
+def start(target, *arguments):
+    process = Process(target=target, args=arguments, daemon=True)
+    process.start()
+    return process
+
+
+def finish(process):
+    process.join(20)
+    assert process.exitcode == 0
+
+
+def values(tensor):
+    return np.asarray(tensor).tolist()
+
+
+def increment(tensor):
+    np.asarray(tensor)[...] += 1
+    return tensor
+
+
+def increment_from(inbox, outbox):
+    outbox.put(increment(inbox.get()))
+
+
+def counted(count):
+    return bridge.share(np.arange(count))
+
+
+def put_and_exit(queue, count):
+    for index in range(count):
+        queue.put(counted(index + 1))
+
+
+def through_a_queue_and_back():
+    inbox, outbox = Queue(), Queue()
+    child = start(increment_from, inbox, outbox)
+    shared = counted(3)
+    inbox.put(shared)
+    assert outbox.get(timeout=20).data_ptr == shared.data_ptr
+    assert values(shared) == [1, 2, 3]
+    finish(child)
+    del shared
+    eventually(lambda: segments_held() == (0, 0))
+
+
+def as_the_argument_of_a_process():
+    shared = counted(3)
+    finish(start(increment, shared))
+    assert values(shared) == [1, 2, 3]
+
+
+def as_slices_to_a_pool():
+    grid = np.asarray(bridge.share(np.zeros((2, 4), "int16")))
+    with Pool(2) as pool:
+        pool.map(increment, [bridge.share(grid[::-1, column]) for column in (0, 2)], chunksize=1)
+    assert grid.tolist() == [[1, 0, 1, 0]] * 2
+
+
+def from_workers_that_retire():
+    with Pool(1, maxtasksperchild=1) as pool:
+        results = pool.map_async(counted, [1, 2, 3], chunksize=1).get(20)
+    assert [values(result) for result in results] == [[0], [0, 1], [0, 1, 2]]
+    assert segments_held() == (3, 3)
+
+
+def through_an_executor():
+    shared = counted(2)
+    with concurrent.futures.ProcessPoolExecutor(1) as executor:
+        assert executor.submit(increment, shared).result(20).data_ptr == shared.data_ptr
+    assert values(shared) == [1, 2]
+
+
+def from_a_producer_that_has_finished():
+    queue = Queue()
+    producer = start(put_and_exit, queue, 2)
+    eventually(lambda: not queue.empty())
+    producer.join(0.2)
+    assert [values(queue.get(timeout=20)) for _ in range(2)] == [[0], [0, 1]]
+    finish(producer)
+
+
+def from_a_parent_and_its_child_at_once():
+    """The child must serve its own tickets, and must not hold those that it was forked with."""
+    ours, theirs = Pipe()
+    ours.send(counted(5))
+    queue = Queue()
+    child = start(put_and_exit, queue, 1)
+    assert values(queue.get(timeout=20)) == [0]
+    finish(child)
+    assert theirs.recv().size == 5
+
+
+def put_impatiently(queue):
+    courier.PATIENCE_AT_EXIT = 0.05
+    put_and_exit(queue, 1)
+
+
+def after_the_sender_has_given_up():
+    queue = Queue()
+    finish(start(put_impatiently, queue))
+    with pytest.raises(bridge.BridgeError, match="its sender has exited"):
+        queue.get(timeout=20)
+
+
+def send_and_sleep(connection):
+    connection.send(counted(3))
+    time.sleep(60)
+
+
+def after_the_sender_is_killed():
+    ours, theirs = Pipe()
+    sender = start(send_and_sleep, theirs)
+    shared = ours.recv()
+    eventually(lambda: segments_held(sender.pid) == (0, 0))
+    sender.kill()
+    sender.join()
+    with Pool(1) as pool:
+        pool.apply(increment, (shared,))
+    assert values(shared) == [1, 2, 3]
+
+
+def while_the_sender_is_killed():
+    ours, theirs = Pipe()
+    sender = start(send_and_sleep, theirs)
+    ours.poll(20)
+    os.kill(sender.pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, sender.pid, os.WSTOPPED)
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        receiving = threads.submit(ours.recv)
+        time.sleep(0.1)
+        sender.kill()
+        assert isinstance(receiving.exception(20), bridge.BridgeError)
+
+
+def by_the_route_of_other_systems():
+    sharing.issue = standard_tickets.issue
+    through_a_queue_and_back()
+    with Pool(1) as pool:
+        assert values(pool.apply(counted, (2,))) == [0, 1]
+    eventually(lambda: segments_held() == (0, 0))
+
+
+class Batches:
+    def __init__(self):
+        self.reads = bridge.share(np.zeros(6, "int32"))
+
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        np.asarray(self.reads)[index] += 1
+        return np.full(2, index)
+
+
+def stack_and_share(samples):
+    return bridge.share(np.stack(samples))
+
+
+def through_a_data_loader():
+    from torch.utils.data import DataLoader
+
+    dataset = Batches()
+    loader = DataLoader(dataset, batch_size=2, num_workers=1, collate_fn=stack_and_share, timeout=60)
+    batches = [bridge.to(batch, "torch", copy=False) for batch in loader]
+    assert [batch[:, 0].tolist() for batch in batches] == [[0, 1], [2, 3], [4, 5]]
+    assert values(dataset.reads) == [1] * 6
+    eventually(lambda: segments_held() == (4, 4))
+
+    abandoned = iter(loader)
+    next(abandoned)
+    (worker,) = multiprocessing.active_children()
+    del abandoned
+    finish(worker)  # The loader would have terminated a worker that waited for its batches to be read.
+
+
+def hold_until_killed():
+    ours, theirs = Pipe()
+    start(send_and_sleep, theirs)
+    shared = ours.recv()
+    print(shared.size, flush=True)
+    time.sleep(60)
+
+
+if __name__ == "__main__":
+    multiprocessing.set_start_method(sys.argv[2])
+    globals()[sys.argv[1]]()
