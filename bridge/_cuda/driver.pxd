@@ -1,0 +1,31 @@
+cimport cython
+
+from bridge._cuda.abi cimport cu_context, cu_kernel, cu_result, cu_table
+
+# Filled once has_driver() is true. Whatever may wait for the GPU or for the driver's lock is called
+# without the GIL, which a host function on some stream may need first.
+cdef cu_table cu
+
+
+@cython.final
+cdef class Gpu:
+    cdef int handle
+    cdef cu_context context  # The primary one, or null until it is first needed.
+    cdef cu_kernel gather_kernel
+
+
+@cython.final
+@cython.no_gc
+cdef class Within:
+    cdef cu_context context
+    cdef unsigned capture_mode
+
+
+cdef bint has_driver() except -1
+cdef int check(cu_result status, str action) except -1
+cdef bint is_done(cu_result status, str action) except -1
+cdef Gpu gpu_at(int index)
+cdef cu_context primary_context(int index) except NULL
+cdef list active_indices()
+cdef Within within(cu_context context)
+cpdef int current_index() except -1

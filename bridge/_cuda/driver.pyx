@@ -1,0 +1,206 @@
+"""The driver: loaded on first use into a table of functions. Its errors, devices and contexts."""
+cimport cython
+from libc.stdint cimport uintptr_t
+
+from bridge._cuda.abi cimport (
+    CAPTURE_RELAXED, DRIVER_FIRST_CAPTURE_ERROR, DRIVER_LAST_CAPTURE_ERROR, DRIVER_NOT_PERMITTED,
+    DRIVER_NOT_READY, DRIVER_OUT_OF_MEMORY, DRIVER_SYMBOLS,
+)
+from bridge.core.device cimport Device
+
+import ctypes
+import os
+import sys
+import threading
+
+from bridge.core.errors import DeviceError
+
+LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+cdef enum:
+    UNTRIED
+    LOADED
+    ABSENT
+
+cdef int state = UNTRIED
+cdef str why_absent = ""
+cdef list gpus = []
+cdef object loading = threading.RLock()
+
+
+class NotNowError(DeviceError):
+    """The call is not allowed at this moment: during graph capture, or inside a host function."""
+
+
+def use_library(library):
+    """Takes the functions from `library`, an object like a ctypes one. None goes back to the system's."""
+    global state
+    state = UNTRIED
+    if library is not None:
+        start(library)
+
+
+cdef int load() except -1:
+    with loading:
+        if state != UNTRIED:
+            return 0
+        try:
+            library = ctypes.CDLL(LIBRARY)
+        except OSError as error:
+            return do_without(f"the NVIDIA driver could not be loaded ({error})")
+        return start(library)
+
+
+cdef int start(library) except -1:
+    global state, gpus
+    cdef cu_result status
+    cdef int count = 0
+    cdef Gpu gpu
+    for position, symbol in enumerate(DRIVER_SYMBOLS.decode().split()):
+        function = getattr(library, symbol, None)
+        if function is None and symbol != "cuCtxRecordEvent":
+            # Frameworks may well be using such a driver, so ordering cannot just be skipped.
+            raise DeviceError(f"The NVIDIA driver has no {symbol}. Install a newer one.")
+        (<void **>&cu)[<int>position] = <void *><uintptr_t>(ctypes.cast(function, ctypes.c_void_p).value or 0)
+    with nogil:
+        status = cu.Init(0) or cu.DeviceGetCount(&count)
+    if status != 0:
+        return do_without(f"the NVIDIA driver did not start: {error_text(status)}")
+    found = [Gpu() for _ in range(count)]
+    for position, gpu in enumerate(found):
+        check(cu.DeviceGet(&gpu.handle, position), "find a device")
+    gpus = found
+    state = LOADED
+    return 0
+
+
+cdef int do_without(str reason) except -1:
+    global state, why_absent
+    why_absent = reason
+    state = ABSENT
+    return 0
+
+
+cdef bint has_driver() except -1:
+    """Without one this process can have queued no work, so there is nothing to order."""
+    if state == UNTRIED:
+        load()
+    return state == LOADED
+
+
+def _after_fork():
+    global loading
+    loading = threading.RLock()
+    if state == LOADED:
+        do_without("this process was forked from one that had used it. Use the 'spawn' start method")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+cdef str error_text(cu_result status):
+    cdef const char *name = NULL
+    cdef const char *meaning = NULL
+    if cu.GetErrorName(status, &name) or cu.GetErrorString(status, &meaning):
+        return f"error {status}"
+    return f"{name.decode()} ({meaning.decode()})"
+
+
+cdef int check(cu_result status, str action) except -1:
+    if status == 0:
+        return 0
+    message = f"CUDA could not {action}: {error_text(status)}."
+    if status == DRIVER_OUT_OF_MEMORY:
+        raise MemoryError(message)
+    if status == DRIVER_NOT_PERMITTED or DRIVER_FIRST_CAPTURE_ERROR <= status <= DRIVER_LAST_CAPTURE_ERROR:
+        raise NotNowError(message)
+    raise DeviceError(message)
+
+
+cdef bint is_done(cu_result status, str action) except -1:
+    """The answer of a query."""
+    return status != DRIVER_NOT_READY and check(status, action) == 0
+
+
+@cython.final
+cdef class Gpu:
+    pass
+
+
+cdef Gpu gpu_at(int index):
+    if not has_driver():
+        raise DeviceError(f"CUDA is not available: {why_absent}.")
+    if index >= len(gpus):
+        raise DeviceError(f"There is no cuda:{index}. The number of CUDA devices is {len(gpus)}.")
+    return gpus[index]
+
+
+def check_available(Device device not None):
+    gpu_at(device.dl.device_id)
+
+
+cdef cu_context primary_context(int index) except NULL:
+    """The context that every framework uses. It is retained for the life of the process."""
+    cdef Gpu gpu = gpu_at(index)
+    cdef cu_context context = NULL
+    cdef cu_result status
+    if gpu.context == NULL:
+        with nogil:
+            status = cu.DevicePrimaryCtxRetain(&context, gpu.handle)
+        check(status, f"open cuda:{index}")
+        gpu.context = context
+    return gpu.context
+
+
+cdef list active_indices():
+    """The devices that this process has opened. Opening another would cost memory on it."""
+    cdef unsigned flags = 0
+    cdef int active = 0
+    cdef Gpu gpu
+    indices = []
+    for index, gpu in enumerate(gpus):
+        check(cu.DevicePrimaryCtxGetState(gpu.handle, &flags, &active), "ask about a device")
+        if active:
+            indices.append(index)
+    return indices
+
+
+cpdef int current_index() except -1:
+    """The calling thread's device, as the frameworks set it."""
+    cdef cu_context context = NULL
+    cdef int handle = 0
+    cdef Gpu gpu
+    if has_driver():
+        check(cu.CtxGetCurrent(&context), "find the current context")
+    if context == NULL:
+        return 0
+    check(cu.CtxGetDevice(&handle), "find the current device")
+    return [gpu.handle for gpu in gpus].index(handle)
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(8)
+cdef class Within:
+    """Makes a context current for a block, and leaves the thread as it was found.
+
+    The block runs in relaxed capture mode. In the default mode a query or a free would invalidate a
+    graph capture on any thread, even on an unrelated stream.
+    """
+
+    def __enter__(self):
+        check(cu.CtxPushCurrent(self.context), "enter a context")
+        self.capture_mode = CAPTURE_RELAXED
+        cu.ThreadExchangeStreamCaptureMode(&self.capture_mode)
+
+    def __exit__(self, _kind, _error, _traceback):
+        cdef cu_context popped
+        cu.ThreadExchangeStreamCaptureMode(&self.capture_mode)
+        cu.CtxPopCurrent(&popped)
+
+
+cdef Within within(cu_context context):
+    cdef Within block = Within.__new__(Within)
+    block.context = context
+    return block

@@ -1,0 +1,119 @@
+"""Hand-over: a consumer waits for the producer's stream, and the producer's memory for the consumer's."""
+from bridge._cuda.driver cimport active_indices, has_driver
+from bridge._cuda.leases cimport lease_to_device, lease_to_stream
+from bridge._cuda.streams cimport (
+    index_of, legacy_stream, order, parse_stream, ready_stream, set_ready, stream_of,
+)
+from bridge.core.abi cimport DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED
+from bridge.core.device cimport Device
+from bridge.core.tensor cimport STREAM_ORDERED, derive
+
+from bridge.core.errors import DeviceError
+
+# The consumer of one who gave stream=-1, and so sees to the ordering themselves.
+cdef object UNORDERED = object()
+
+
+cpdef int written_on(Tensor tensor, uintptr_t handle, owner) except -1:
+    """Notes the producer's stream on a tensor that has just been read."""
+    return set_ready(tensor, stream_of(handle, owner, index_of(tensor)))
+
+
+cpdef int from_pool_of(Tensor tensor, uintptr_t handle, owner) except -1:
+    """The same, for memory that its allocator reuses only behind the work on that stream."""
+    tensor.flags |= STREAM_ORDERED
+    return written_on(tensor, handle, owner)
+
+
+def consumer_stream(stream, target_stream, Device device not None):
+    """What `for_consumer` and `copy` take as their stream. None if it is unknown."""
+    cdef int index = device.dl.device_id
+    chosen = None if stream is None else parse_stream(stream, index) or UNORDERED
+    if target_stream is None or chosen is UNORDERED:
+        return chosen
+    own = target_stream(index)
+    if own is None:
+        return None  # The host will wait, which serves the chosen stream as well.
+    handle, owner = own
+    return stream_of(handle, owner, index) if chosen is None else chosen
+
+
+cdef Stream real_stream(consumer):
+    return <Stream>consumer if isinstance(consumer, Stream) else None
+
+
+cdef Tensor twin(Tensor tensor):
+    return derive(tensor, &tensor.dl, tensor.element)
+
+
+cdef Tensor on_stream(Tensor tensor, Stream stream):
+    """`tensor`, fit for work on `stream` until its last view has gone."""
+    cdef Stream ready = ready_stream(tensor)
+    if tensor.flags & STREAM_ORDERED and ready.is_same(stream) and ready.usable():
+        return tensor
+    if tensor.count == 0 or not has_driver():
+        return tensor
+    order(ready, stream)
+    tensor = twin(tensor)
+    lease_to_stream(tensor, stream)
+    return tensor
+
+
+cpdef int wait_on_host(Tensor tensor) except -1:
+    if tensor.count == 0 or not has_driver():
+        return 0
+    if tensor.ready is not None or tensor.dl.device.device_type == DL_CUDA:
+        return ready_stream(tensor).record().block_host()
+    # Any device can write pinned and managed memory, and DLPack's index does not say which does.
+    for index in active_indices():
+        legacy_stream(index).record().block_host()
+    return 0
+
+
+def for_consumer(Tensor tensor not None, stream, Device device not None):
+    """`tensor`, fit for a target that uses it from `device`. The stream is `consumer_stream`'s."""
+    if stream is UNORDERED:
+        return tensor
+    if stream is not None:
+        return on_stream(tensor, <Stream?>stream)
+    wait_on_host(tensor)
+    if device.dl.device_type in (DL_CPU, DL_CUDA_HOST) or tensor.count == 0 or not has_driver():
+        return tensor
+    tensor = twin(tensor)
+    lease_to_device(tensor, device.dl.device_id)
+    return tensor
+
+
+def for_dlpack_consumer(Tensor tensor not None, Device device not None, stream):
+    """The same, with the stream as `__dlpack__` takes it."""
+    cdef int index = device.dl.device_id
+    if stream is not None:
+        if type(stream) is int and stream == 0:
+            raise DeviceError("DLPack forbids stream 0. Give 1 for the legacy default stream.")
+        return for_consumer(tensor, parse_stream(stream, index) or UNORDERED, device)
+    if device.dl.device_type in (DL_CPU, DL_CUDA_HOST):
+        return for_consumer(tensor, None, device)
+    if device.dl.device_type == DL_CUDA_MANAGED:
+        wait_on_host(tensor)  # NumPy takes managed memory as it is, and names no stream.
+    return on_stream(tensor, legacy_stream(index))
+
+
+def order_before(Tensor tensor not None, stream):
+    """Only the wait, for an object that goes back to its own framework as it is."""
+    cdef Stream consumer = parse_stream(stream, index_of(tensor))
+    if consumer is not None and has_driver():
+        order(ready_stream(tensor), consumer)
+
+
+cpdef Tensor kept(Tensor tensor, stream):
+    """`tensor`, fit to outlive this call. It is made ready on the user's stream, if one is given."""
+    cdef Stream consumer = None if stream is None else parse_stream(stream, index_of(tensor))
+    if consumer is not None:
+        tensor = on_stream(tensor, consumer)
+    if tensor.ready is None:
+        return tensor
+    cdef Stream later = (<Stream>tensor.ready).beyond_call()
+    if later is not tensor.ready:
+        tensor = twin(tensor)
+        tensor.ready = later
+    return tensor

@@ -1,0 +1,6 @@
+from typing import Any
+
+from bridge.core.tensor import Tensor
+
+def array_interface(tensor: Tensor) -> dict[str, Any]: ...
+def read_cuda_array_interface(obj: object, interface: object) -> Tensor: ...

@@ -1,0 +1,117 @@
+"""The CUDA array interface, in both directions."""
+from libc.stdint cimport int64_t
+
+from bridge._cuda.abi cimport (
+    MEMORY_ON_HOST, POINTER_DEVICE_ORDINAL, POINTER_IS_MANAGED, POINTER_MEMORY_TYPE,
+)
+from bridge._cuda.driver cimport check, cu, current_index, has_driver
+from bridge._cuda.streams cimport legacy_stream, order, parse_stream, ready_stream, set_ready
+from bridge.core.abi cimport DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED
+from bridge.core.device cimport device_object
+from bridge.core.dtype cimport DType, as_dtype, from_numpy, to_numpy
+from bridge.core.storage cimport hold
+from bridge.core.tensor cimport (
+    READ_ONLY, address_of, derive, describe, draft_t, is_c_order, pending_copy, set_strides, start_draft,
+)
+
+from functools import partial
+
+from bridge.core.array_interface import parse_address, parse_fields
+from bridge.core.errors import DeviceError, DTypeError, LayoutError
+
+cdef int VERSION = 3
+
+
+class _NoInterfaceError(DTypeError, AttributeError):
+    """An AttributeError as well, so that a consumer goes on to try DLPack."""
+
+
+def array_interface(Tensor tensor not None):
+    cdef DType element = tensor.element.plain or tensor.element
+    if element.buffer_format is None:
+        raise _NoInterfaceError(f"__cuda_array_interface__ cannot name {element}. Use DLPack or bitcast().")
+    descr = to_numpy(element)
+    cdef Stream ready = ready_stream(tensor), named = ready
+    # The consumer may use the handle for as long as it holds the tensor.
+    if not (ready.lasts() and ready.usable()):
+        named = legacy_stream(ready.index)
+        if has_driver():
+            order(ready, named)
+    byte_strides = tuple([stride * descr.itemsize for stride in tensor.strides])
+    return {
+        "version": VERSION,
+        "shape": tensor.shape,
+        "typestr": descr.str,
+        "data": (address_of(tensor) if tensor.count else 0, tensor.readonly),
+        "strides": None if is_c_order(tensor) else byte_strides,
+        "stream": named.handle,
+    }
+
+
+cdef dl_device device_at(uintptr_t address) except *:
+    cdef unsigned[3] asked = [POINTER_MEMORY_TYPE, POINTER_IS_MANAGED, POINTER_DEVICE_ORDINAL]
+    cdef unsigned memory_type = 0, is_managed = 0
+    cdef int index = 0
+    cdef void *answers[3]
+    if address == 0 or not has_driver():
+        return dl_device(DL_CUDA, current_index())
+    answers[0], answers[1], answers[2] = &memory_type, &is_managed, &index
+    check(cu.PointerGetAttributes(3, asked, answers, address), f"look up address {address:#x}")
+    if memory_type == 0:
+        raise DeviceError(f"__cuda_array_interface__ gives address {address:#x}, which is not CUDA memory.")
+    if is_managed:
+        return dl_device(DL_CUDA_MANAGED, max(index, 0))
+    return dl_device(DL_CUDA_HOST, 0) if memory_type == MEMORY_ON_HOST else dl_device(DL_CUDA, index)
+
+
+def read_cuda_array_interface(obj, interface):
+    descr, shape, strides = parse_fields(interface)
+    address, readonly = parse_address(interface)
+    if interface.get("version", 0) not in range(VERSION + 1):
+        raise LayoutError(f"__cuda_array_interface__ has version {interface['version']!r}, not 0 to 3.")
+    if not descr.isnative:
+        raise DTypeError(f"typestr {descr.str!r} has a foreign byte order, which CUDA cannot read.")
+    cdef dl_device device = device_at(0 if 0 in shape else address)
+    cdef int index = current_index() if device.device_type == DL_CUDA_HOST else device.device_id
+    # Where no stream is named, waiting for the default one costs little, and older versions need it.
+    named = interface.get("stream")
+    if named in (0, -1):
+        raise DeviceError(f"__cuda_array_interface__ forbids stream {named}. 1 is the legacy default stream.")
+    stream = legacy_stream(index) if named is None else parse_stream(named, index)
+    flags = READ_ONLY if readonly else 0
+    return read_strided((obj, interface), address, device, descr, shape, strides, flags, stream)
+
+
+cdef Tensor read_strided(
+    owner, uintptr_t address, dl_device device, descr, shape, strides, uint32_t flags, Stream stream
+):
+    cdef DType element = from_numpy(descr)
+    cdef int64_t itemsize = element.width >> 3
+    cdef draft_t draft
+    cdef int axis
+    start_draft(&draft, shape, device)
+    draft.dl.data = <void *>address
+    if strides is not None:
+        set_strides(&draft, strides)
+        for axis in range(draft.dl.ndim):
+            if draft.strides[axis] % itemsize != 0 and draft.shape[axis] > 1:
+                as_bytes = read_strided(
+                    owner, address, device, to_numpy(as_dtype("uint8")), (*shape, itemsize), (*strides, 1),
+                    flags, stream,
+                )
+                reason = f"its strides {strides} are not multiples of its element's {itemsize} bytes"
+                make = partial(_copy_bytes_as, as_bytes, element)
+                return pending_copy(element, shape, reason, make, device_object(device))
+            draft.strides[axis] //= itemsize
+    cdef Tensor tensor = describe(&draft.dl, element, flags)
+    tensor.storage = hold(owner)
+    set_ready(tensor, stream)
+    return tensor
+
+
+def _copy_bytes_as(Tensor as_bytes, DType element):
+    cdef Tensor copied = as_bytes.copy()
+    cdef draft_t draft
+    start_draft(&draft, copied.shape[:-1], copied.dl.device)
+    draft.dl.data = copied.dl.data
+    return derive(copied, &draft.dl, element)

@@ -1,0 +1,3 @@
+from bridge.core.tensor import Tensor
+
+def attach_memory(tensor: Tensor, zeroed: bool) -> None: ...

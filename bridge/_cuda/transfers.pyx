@@ -1,0 +1,150 @@
+"""Copies that involve a device. Within one they are queued; to or from one they finish first."""
+from libc.string cimport memcpy
+
+from bridge._cuda.abi cimport cu_address, cu_kernel, cu_module, cu_result
+from bridge._cuda.driver cimport Gpu, check, cu, gpu_at, primary_context, within
+from bridge._cuda.handover cimport kept, on_stream, real_stream, wait_on_host
+from bridge._cuda.leases cimport lease_to_stream
+from bridge._cuda.streams cimport Stream, legacy_stream, order, raw, ready_stream
+from bridge.core.abi cimport DL_CUDA, DL_CUDA_MANAGED, dl_device, dl_tensor, layout_reach
+from bridge.core.allocate cimport allocate
+from bridge.core.copies cimport copy_of, moved_label
+from bridge.core.device cimport Device, host, same_device
+from bridge.core.dtype cimport as_dtype
+from bridge.core.tensor cimport (
+    Tensor, address_of, derive, draft_t, is_c_order, measure, nbytes_of, start_draft,
+)
+
+from bridge._cuda.gather import kernel_source, plan_gather
+
+
+cdef inline bint is_on_gpu(dl_device device) noexcept:
+    return device.device_type in (DL_CUDA, DL_CUDA_MANAGED)
+
+
+cdef Tensor empty_like(Tensor tensor, dl_device place):
+    cdef dl_tensor prototype = tensor.dl
+    prototype.device = place
+    return allocate(&prototype, tensor.element, False)
+
+
+cdef Stream working_stream(int index, Stream first_choice, Stream second_choice):
+    cdef Stream stream, found = legacy_stream(index)
+    for stream in (second_choice, first_choice):
+        if stream is not None and stream.usable():
+            # A graph would replay the copy into memory that it does not own, or not replay it at all.
+            stream.refuse_capture("copy a tensor")
+            if stream.context() == primary_context(index):
+                found = stream
+    found.refuse_capture("copy a tensor")
+    return found
+
+
+cdef cu_kernel gather_kernel(int index) except NULL:
+    cdef Gpu gpu = gpu_at(index)
+    cdef cu_module module = NULL
+    cdef cu_kernel kernel = NULL
+    cdef cu_result status = 0
+    cdef const char *text
+    if gpu.gather_kernel == NULL:
+        source = kernel_source()
+        text = source
+        with within(primary_context(index)), nogil:
+            status = cu.ModuleLoadData(&module, text) or cu.ModuleGetFunction(&kernel, module, "gather")
+        check(status, "load the kernel that copies strided tensors")
+        gpu.gather_kernel = kernel
+    return gpu.gather_kernel
+
+
+cdef int queue_gather(Tensor destination, Tensor source, Stream stream) except -1:
+    cdef cu_kernel kernel = gather_kernel(source.dl.device.device_id)
+    cdef cu_result status = 0
+    cdef unsigned blocks, threads
+    job, blocks, threads = plan_gather(destination, source)
+    cdef void *parameter = <char *>job
+    with within(stream.context()), nogil:
+        status = cu.LaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, raw(stream), &parameter, NULL)
+    return check(status, "copy a strided tensor")
+
+
+cdef int copy_bytes(Tensor destination, Tensor source, Stream stream, bint finish) except -1:
+    cdef cu_address to = address_of(destination), start = address_of(source)
+    cdef size_t nbytes = nbytes_of(source)
+    cdef cu_result status = 0
+    with within(stream.context()), nogil:
+        status = cu.MemcpyAsync(to, start, nbytes, raw(stream))
+        if status == 0 and finish:
+            status = cu.StreamSynchronize(raw(stream))
+    return check(status, f"copy from {source.device} to {destination.device}")
+
+
+cdef Tensor copy_within(Tensor tensor, dl_device place, Stream stream):
+    source = on_stream(tensor, stream)
+    result = empty_like(tensor, place)
+    lease_to_stream(result, stream)
+    if is_c_order(source):
+        copy_bytes(result, source, stream, False)
+    else:
+        queue_gather(result, source, stream)
+    return result
+
+
+cdef Tensor copy_from_gpu(Tensor tensor, dl_device place, Stream consumer):
+    cdef int index = tensor.dl.device.device_id
+    cdef Stream stream = working_stream(index, consumer, ready_stream(tensor))
+    if is_on_gpu(place) and place.device_id == index:
+        return kept(copy_within(tensor, place, stream), None)
+    if not is_c_order(tensor):
+        tensor = copy_within(tensor, dl_device(DL_CUDA, index), stream)
+    order(ready_stream(tensor), stream)
+    result = empty_like(tensor, place)
+    copy_bytes(result, tensor, stream, True)
+    return result
+
+
+cdef Tensor copy_from_host(Tensor tensor, dl_device place, Stream consumer):
+    if not same_device(tensor.dl.device, host()):
+        wait_on_host(tensor)
+        tensor = moved_label(tensor, host())
+    if same_device(place, host()):
+        return copy_of(tensor, tensor.element, place, None)
+    if not is_c_order(tensor):
+        tensor = copy_of(tensor, tensor.element, host(), None)
+    cdef size_t nbytes = nbytes_of(tensor)
+    cdef Stream stream = working_stream(place.device_id, consumer, None) if is_on_gpu(place) else None
+    cdef Tensor result = empty_like(tensor, place)
+    if stream is None:
+        with nogil:
+            memcpy(result.dl.data, tensor.dl.data, nbytes)
+    else:
+        copy_bytes(result, tensor, stream, True)
+    return result
+
+
+cdef Tensor copy_to(Tensor tensor, dl_device place, Stream consumer):
+    if tensor.count == 0:
+        return empty_like(tensor, place)
+    if is_on_gpu(tensor.dl.device):
+        return copy_from_gpu(tensor, place, consumer)
+    return copy_from_host(tensor, place, consumer)
+
+
+def copy(Tensor tensor not None, Device place not None, stream):
+    """The values in new C-order memory on `place`. The stream is `consumer_stream`'s.
+
+    Unless the tensor is in C order, its elements must fill whole bytes.
+    """
+    return copy_to(tensor, place.dl, real_stream(stream))
+
+
+def mirror_on_host(Tensor tensor not None):
+    """The same description, on a host copy of every byte between its lowest and highest."""
+    cdef layout_reach reach
+    cdef draft_t draft
+    measure(&tensor.dl, tensor.element, &reach)
+    start_draft(&draft, reach.before + reach.after, tensor.dl.device)
+    draft.dl.data = <char *>tensor.dl.data - reach.before
+    cdef Tensor span = copy_to(derive(tensor, &draft.dl, as_dtype("uint8")), host(), None)
+    cdef dl_tensor mirrored = tensor.dl
+    mirrored.data, mirrored.device = <char *>span.dl.data + reach.before, host()
+    return derive(span, &mirrored, tensor.element)
