@@ -1,6 +1,5 @@
 """Streams: how long a handle may be used, and ordering one stream before another."""
 cimport cython
-from libc.stdint cimport UINTPTR_MAX
 
 from bridge._cuda.abi cimport DRIVER_CAPTURE_IMPLICIT, STREAM_LEGACY, STREAM_PER_THREAD, cu_result
 from bridge._cuda.driver cimport check, cu, current_index, has_driver, is_done, primary_context, within
@@ -121,7 +120,7 @@ cdef Stream parse_stream(spec, int index):
         raise TypeError(f"stream must be an integer or a CUDA stream, not {type(spec).__name__}.")
     if handle == -1:
         return None
-    if not 0 <= handle <= UINTPTR_MAX or (STREAM_PER_THREAD < handle < LOWEST_HANDLE and has_driver()):
+    if not 0 <= handle <= <uintptr_t>-1 or (STREAM_PER_THREAD < handle < LOWEST_HANDLE and has_driver()):
         raise DeviceError(
             f"stream {handle} is not a CUDA stream. Give a stream's handle, 1 for the legacy default "
             "stream, 2 for the per-thread one, or -1 for no ordering."

@@ -24,7 +24,9 @@ def _receive(tensor: Tensor) -> Any:
 
 
 def _has_bfloat16() -> bool:
-    return int(cupy.__version__.partition(".")[0]) >= 14 and numpy.lib.NumpyVersion(numpy.__version__) >= "2.1.2"
+    return (
+        int(cupy.__version__.partition(".")[0]) >= 14 and numpy.lib.NumpyVersion(numpy.__version__) >= "2.1.2"
+    )
 
 
 def target() -> Target:

@@ -1,0 +1,57 @@
+import gc
+import itertools
+
+import pytest
+from scene import Framework, soon
+from stand_in import Driver
+
+import bridge
+from bridge import frameworks
+from bridge._cuda import backlog, leases
+from bridge._cuda.driver import use_library
+
+NAMES = (f"mock{number}" for number in itertools.count())
+
+
+@pytest.fixture
+def driver(request):
+    """The stand-in. Afterwards nothing may have leaked, been left changed, or broken a rule."""
+    backlog.drain()
+    before = bridge.live_count()
+    driver = Driver(**getattr(request, "param", {}))
+    use_library(driver)
+    yield driver
+    try:
+        driver.failing.clear()
+        for context in driver.contexts:
+            for stream in context.streams:
+                stream.capturing = False
+        driver.finish()
+        leases.retry_postponed()
+        backlog.drain()
+        assert soon(lambda: settle(driver, before)), (bridge.live_count() - before, driver.events)
+        assert driver.faults == []
+        assert (driver.thread.contexts, driver.thread.capture_mode) == ([], 0)
+    finally:
+        use_library(None)
+
+
+def settle(driver, before):
+    def is_clear():
+        return bridge.live_count() <= before and not driver.events
+
+    if not is_clear():
+        gc.collect()
+    return is_clear()
+
+
+@pytest.fixture
+def target(monkeypatch):
+    """target(stream) is the name of a framework whose current stream that is."""
+
+    def register(stream, owned=True):
+        name = next(NAMES)
+        monkeypatch.setitem(frameworks._registered, name, Framework(stream, owned).target)
+        return name
+
+    return register

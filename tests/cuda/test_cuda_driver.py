@@ -1,0 +1,172 @@
+"""Loading the driver, its errors, and the ends of a process."""
+
+import re
+import threading
+from pathlib import Path
+
+import numpy
+import pytest
+from scene import WRITTEN, Producer, on_device, queue_read, soon
+from stand_in import Driver, declared_functions
+from support.process import output_of
+
+import bridge
+from bridge._cuda import driver as loader
+
+PRELUDE = """if True:
+    import os, sys
+    import bridge
+    from bridge._cuda.driver import use_library
+    from scene import *
+    from stand_in import Driver
+    driver = Driver()
+    use_library(driver)
+"""
+
+
+def output_with_driver(code):
+    return output_of(PRELUDE + code, env={"PYTHONPATH": str(Path(__file__).parent)})
+
+
+@pytest.fixture(params=["could not be loaded", "CUDA_ERROR_NO_DEVICE"])
+def why_no_driver(request, monkeypatch):
+    monkeypatch.setattr(loader, "LIBRARY", "libcuda-that-is-missing.so")
+    deviceless = Driver()
+    deviceless.failing["Init"] = "NO_DEVICE"
+    loader.use_library(deviceless if "NO_DEVICE" in request.param else None)
+    yield request.param
+    loader.use_library(None)
+
+
+def test_importing_bridge_loads_no_cuda():
+    code = "import sys, bridge; bridge.to(bytearray(2), 'numpy'); print('bridge._cuda' in sys.modules)"
+    assert output_of(code) == "False"
+
+
+def test_asking_for_cuda_with_no_driver(why_no_driver):
+    carried = bridge.wrap(8192, "uint8", 4, nbytes=4, device="cuda")
+    for ask in (
+        lambda: bridge.empty(4, "uint8", device="cuda"),
+        lambda: bridge.zeros(0, "uint8", device="cuda_host"),
+        lambda: bridge.from_dlpack(numpy.ones(2), device="cuda"),
+        lambda: bridge.to(carried, "numpy"),
+        carried.copy,
+    ):
+        with pytest.raises(bridge.DeviceError, match=why_no_driver):
+            ask()
+    assert bridge.explain(carried, "numpy").action == "refuse"
+
+
+def test_device_tensors_are_carried_with_no_driver(why_no_driver, no_leaks):
+    tensor = bridge.view(bridge.wrap(8192, "uint8", 4, nbytes=4, device="cuda:5"), stream=7)
+    again = bridge.view(tensor.__dlpack__(stream=2))
+    assert (again.data_ptr, again.device) == (8192, "cuda:5")
+
+
+def test_a_driver_that_is_too_old_is_not_passed_over():
+    with pytest.raises(bridge.DeviceError, match="has no cuStreamIsCapturing"):
+        loader.use_library(Driver(without=["StreamIsCapturing"]))
+
+
+def test_a_device_that_is_not_there(driver):
+    with pytest.raises(bridge.DeviceError, match=r"no cuda:2\. The number of CUDA devices is 2"):
+        bridge.empty(4, "uint8", device="cuda:2")
+    with pytest.raises(bridge.DeviceError, match="no cuda:2"):
+        bridge.wrap(8192, "uint8", 4, nbytes=4, device="cuda:2").__dlpack__()
+
+
+def use_everything(driver, stream):
+    tensor = bridge.view(on_device(driver, numpy.ones((2, 2)).T), stream=stream)
+    bridge.to(bridge.view(tensor, stream=1), "numpy")
+    numpy.asarray(bridge.zeros(4, "uint8", device="cuda_managed"))
+    bridge.empty(4, "uint8", device="cuda_host")
+
+
+REPORTED = re.compile(r"Primary|Ctx(Get|Push)Current|^Stream(?!Query)|^Event[CRS]|^Mem(?!Free)|Module|Launch")
+
+
+@pytest.mark.parametrize("function", [name for name, _, _ in declared_functions() if REPORTED.search(name)])
+def test_a_failed_call_is_reported_and_leaks_nothing(driver, function):
+    stream = driver.new_stream()
+    driver.failing[function] = "INVALID_VALUE"
+    with pytest.raises(bridge.DeviceError, match=r"CUDA could not .*: CUDA_ERROR_INVALID_VALUE"):
+        use_everything(driver, stream)
+    driver.failing.clear()
+    use_everything(driver, stream)
+
+
+@pytest.mark.parametrize("function", ["CtxPushCurrent", "StreamQuery", "EventRecord", "EventQuery"])
+def test_memory_goes_back_once_the_context_has_failed(driver, function):
+    producer = Producer(driver, driver.new_stream())
+    held = bridge.view(producer.tensor(), stream=producer.stream)
+    driver.failing[function] = "ILLEGAL_ADDRESS"
+    del held
+    assert soon(lambda: producer.returns == 1)
+
+
+@pytest.mark.parametrize("error", ["OUT_OF_MEMORY", "NOT_PERMITTED"])
+def test_memory_stays_held_while_no_event_can_be_made(driver, error):
+    producer = Producer(driver, driver.new_stream())
+    first, second = (bridge.view(producer.tensor(), stream=producer.stream) for _ in range(2))
+    seen = queue_read(driver, producer.stream, producer.address)
+    driver.failing["EventCreate"] = error
+    del first
+    driver.finish()
+    assert (seen, producer.returns) == (WRITTEN, 0)
+    del second
+    assert producer.returns == 2
+
+
+def test_running_out_of_memory(driver):
+    with pytest.raises(MemoryError, match="allocate 2147483648 bytes on cuda:1"):
+        bridge.empty(2**31, "uint8", device="cuda:1")
+
+
+def test_deferred_memory_is_awaited_before_running_out(driver):
+    driver.capacity = 100
+    bridge.zeros(100, "uint8", device="cuda")
+    hardware = threading.Timer(0.05, driver.finish)
+    hardware.start()
+    assert bridge.empty(100, "uint8", device="cuda").nbytes == 100
+    hardware.join()
+
+
+def test_a_forked_child_never_calls_the_driver():
+    output = output_with_driver("""
+    producer = Producer(driver, driver.new_stream())
+    held = [bridge.view(producer.tensor(), stream=2), bridge.zeros(4, "uint8", device="cuda")]
+    bridge.view(producer.tensor(), stream=producer.stream)
+    with driver.lock:
+        child = os.fork()
+    if child == 0:
+        driver.calls.clear()
+        held.clear()
+        try:
+            bridge.empty(4, "uint8", device="cuda")
+        except bridge.DeviceError as error:
+            print("spawn" in str(error), dict(driver.calls))
+        sys.exit()
+    print(os.waitpid(child, 0)[1])
+    """)
+    assert output.splitlines() == ["True {}", "0"]
+
+
+def test_exit_neither_waits_for_the_device_nor_frees_what_it_reads():
+    output = output_with_driver("""
+    stream = driver.new_stream()
+    stream.queue()
+    bridge.view(bridge.wrap(8192, "uint8", 4, nbytes=4, device="cuda", deallocator=print), stream=stream)
+    """)
+    assert output == ""
+
+
+def test_exit_handlers_still_order_their_work():
+    code = """if True:
+    import atexit
+    atexit.register(lambda: print(bridge.to(bridge.view(producer.tensor(), stream=1), "numpy").tolist()))
+    """
+    output = output_of(
+        f"{code}\n{PRELUDE}    producer = Producer(driver, driver.new_stream())",
+        env={"PYTHONPATH": str(Path(__file__).parent)},
+    )
+    assert output == str(WRITTEN)
