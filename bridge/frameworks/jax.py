@@ -71,7 +71,9 @@ def _read(array: Any) -> Tensor:
     # Without a stream, JAX makes the host wait.
     stream = _LEGACY_DEFAULT_STREAM if device.platform == "gpu" else None
     if (private := _private_calls()) is not None:
-        return take_capsule(private.buffer_to_dlpack_managed_tensor(array, stream), IMMUTABLE)
+        # Exported directly, the array would abort the process when it is deleted.
+        shard = array.addressable_data(0)
+        return take_capsule(private.buffer_to_dlpack_managed_tensor(shard, stream), IMMUTABLE)
     return take_capsule(array.__dlpack__(stream=stream), IMMUTABLE)
 
 

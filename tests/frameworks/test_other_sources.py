@@ -1,0 +1,118 @@
+import gc
+
+import array_api_strict
+import mlx.core as mx
+import numpy
+import onnxruntime
+import pandas
+import PIL.Image
+import polars
+import pytest
+import tvm_ffi
+from support.memory import Counted, address
+
+import bridge
+from bridge import CopyRequiredError, DTypeError, LayoutError, explain, to, view
+
+pytestmark = pytest.mark.usefixtures("no_leaks")
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda values: pandas.Series(values, copy=False),
+        lambda values: pandas.Index(values, copy=False),
+        lambda values: pandas.Series(to(values, "arrow"), dtype="double[pyarrow]"),
+        polars.Series,
+        array_api_strict.asarray,
+        tvm_ffi.from_dlpack,
+    ],
+)
+def test_sources_without_an_adapter_share(hold):
+    values = numpy.array([1.0, numpy.nan, 3.0])
+    converted = to(hold(values), "numpy", copy=False)
+    assert (address(converted), converted.shape, converted.dtype) == (address(values), (3,), values.dtype)
+
+
+def test_tvm_ffi_takes_our_tensors():
+    counted = Counted()
+    tensor = counted.tensor()
+    taken = tvm_ffi.from_dlpack(tensor)
+    assert view(taken).data_ptr == tensor.data_ptr
+    del tensor, taken
+    assert len(counted.calls) == 1
+
+
+def test_a_polars_array_column():
+    column = polars.Series([[1, 2], [3, 4], [5, 6]], dtype=polars.Array(polars.Int32, 2))
+    assert to(column[1:], "torch").tolist() == [[3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize("column", [pandas.Series([1, None], dtype="Int64"), polars.Series([1, None])])
+def test_missing_values_do_not_become_nans(column):
+    with pytest.raises(LayoutError, match="nulls"):
+        to(column, "numpy")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [pandas.Series(["a"]), polars.Series(["a"]), pandas.DataFrame({"a": [1]}), polars.DataFrame({"a": [1]})],
+)
+def test_strings_and_tables_are_refused_alone_and_pass_through_containers(source):
+    with pytest.raises(DTypeError):
+        to(source, "numpy")
+    assert to([source], "numpy")[0] is source
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "F", "I;16", "I;16B", "1"])
+def test_an_image_is_copied_and_says_so(mode):
+    image = PIL.Image.new(mode, (3, 2), 1)
+    converted = to(image, "numpy")
+    assert numpy.array_equal(converted, numpy.asarray(image))
+    assert to(image, "torch").double().sum() == 6
+    assert explain(image, "numpy").action == "copy"
+    with pytest.raises(CopyRequiredError):
+        to(image, "numpy", copy=False)
+
+
+def test_an_ort_value_keeps_its_array_alive_through_a_view():
+    counted = Counted()
+    kept = view(onnxruntime.OrtValue.ortvalue_from_numpy(numpy.asarray(counted.tensor())))
+    gc.collect()
+    assert counted.calls == []
+    del kept
+    assert len(counted.calls) == 1
+
+
+@pytest.mark.parametrize("target", ["onnxruntime", "mlx"])
+def test_the_deallocator_runs_once(target):
+    counted = Counted()
+    for _ in range(50):
+        to(counted.tensor(), target)
+    assert len(counted.calls) == 50
+
+
+def test_mlx_can_import_our_tensors_itself():
+    counted = Counted()
+    assert mx.from_dlpack(counted.tensor()).shape == (2, 3)
+    assert len(counted.calls) == 1
+
+
+def test_a_view_survives_an_update_of_its_mlx_array():
+    source = mx.array([1.0, 2.0])
+    kept = to(source, "numpy", copy=False)
+    source += 5
+    mx.eval(source)
+    assert kept.tolist() == [1, 2]
+
+
+def test_mlx_copies_are_its_own():
+    source = numpy.zeros(4)
+    forward, backward = to(source, "mlx"), to(source[::-1], mx)
+    source += 1
+    assert forward.tolist() == backward.tolist() == [0] * 4
+
+
+def test_dtype_objects():
+    kinds = (mx.bfloat16, polars.Float32, pandas.Int16Dtype(), array_api_strict.uint8)
+    assert [bridge.dtype(kind).name for kind in kinds] == ["bfloat16", "float32", "int16", "uint8"]

@@ -1,0 +1,106 @@
+import numpy
+import pytest
+import tensorflow as tf
+from support.memory import Counted, address, aligned
+from tensorflow.core.framework import types_pb2
+
+import bridge
+from bridge import DataType, DTypeError, LayoutError, explain, to, view
+from bridge.core.dtype_table import ROWS
+from bridge.frameworks import tensorflow as adapter
+
+
+def test_the_fast_route_is_in_use():
+    assert adapter._calls() is not adapter._PUBLIC
+
+
+def test_the_enum_is_tensorflows():
+    assert {member.name: int(member) for member in DataType} == dict(types_pb2.DataType.items())
+
+
+@pytest.mark.parametrize(
+    "member", [DataType[row[3]] for row in ROWS if row[3]], ids=lambda member: member.name
+)
+def test_every_data_type_is_shared_both_ways(member):
+    counted = Counted()
+    source = counted.tensor(dtype=member)
+    start = source.data_ptr
+    tensor = to(source, "tf", copy=False)
+    del source
+    assert tensor.dtype == tf.as_dtype(int(member))
+    assert bridge.dtype(tensor.dtype).tf is member
+    back = view(tensor)
+    del tensor
+    assert (back.data_ptr, back.dtype.tf, back.shape, counted.calls) == (start, member, (2, 3), [])
+    del back
+    tf.constant(numpy.ones(1))  # TensorFlow lets go of NumPy arrays at its next conversion.
+    assert len(counted.calls) == 1
+
+
+def test_a_variable_gives_its_current_value():
+    variable = tf.Variable([1.0, 2.0])
+    before = to(variable, "numpy", copy=False)
+    variable.assign_add([1.0, 1.0])
+    assert (before.tolist(), to(variable, "torch").tolist()) == ([1, 2], [2, 3])
+
+
+def test_tensorflow_does_not_write_to_shared_memory():
+    source = aligned(numpy.ones(1000, "f4"))
+    source.flags.writeable = False
+    tf.Variable(to(source, "tf", copy=False)).assign_add(tf.ones(1000))
+    tf.function(lambda x: x + 1)(to(source, "tf", copy=False))
+    assert (source == 1).all()
+
+
+def test_strings_never_reach_the_exporter():
+    strings = tf.constant(["a"])
+    for source in (strings, tf.Variable(strings)):
+        with pytest.raises(DTypeError, match="DT_STRING"):
+            to(source, "torch")
+    assert to({"text": strings, "x": tf.ones(1)}, "torch")["text"] is strings
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "cause"),
+    [
+        (lambda: tf.Variable(1.0).handle, DTypeError, "DT_RESOURCE"),
+        (lambda: tf.data.experimental.to_variant(tf.data.Dataset.range(1)), DTypeError, "DT_VARIANT"),
+        (lambda: tf.sparse.eye(2), LayoutError, "SparseTensor"),
+        (lambda: tf.ragged.constant([[1], [1, 2]]), LayoutError, "RaggedTensor"),
+        (lambda: tf.IndexedSlices(tf.ones(1), tf.constant([0])), LayoutError, "IndexedSlices"),
+    ],
+)
+def test_refusals(make, error, cause):
+    with pytest.raises(error, match=cause):
+        to([make()], "numpy")
+
+
+def test_a_symbolic_tensor_points_to_py_function():
+    variable = tf.Variable([1.0])
+    for pick in (lambda x: x, lambda _x: variable):
+        with pytest.raises(LayoutError, match=r"tf\.py_function"):
+            tf.function(lambda x, pick=pick: to(pick(x), "torch"), autograph=False)(tf.ones(1))
+
+    @tf.function(autograph=False)
+    def doubled(x):
+        return tf.py_function(lambda eager: to(to(eager, "torch") * 2, "tf"), [x], tf.float32)
+
+    assert doubled(tf.ones(2)).numpy().tolist() == [2, 2]
+
+
+def test_a_write_cannot_change_later_constants():
+    to(tf.constant(7.0), "torch").add_(1)
+    assert tf.constant(7.0).numpy() == 7
+    assert "caches its scalars" in explain(tf.constant(7.0), "torch").reason
+    assert to(tf.constant(7.0), "torch", copy=False).data_ptr() == address(to(tf.constant(7.0), "numpy"))
+
+
+def test_a_large_unaligned_array_does_not_abort():
+    source = aligned(numpy.ones(10**6), offset=16)
+    assert "multiple of 64" in explain(source, "tensorflow").reason
+    assert tf.reduce_sum(to(source, "tensorflow") * 2).numpy() == 2 * 10**6
+
+
+def test_a_quantized_tensor_reaches_others_as_its_integer():
+    quantized = tf.quantization.quantize([0.0, 1.0], 0.0, 1.0, tf.quint8).output
+    assert to(quantized, "torch", copy=False).tolist() == [0, 255]

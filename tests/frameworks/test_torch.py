@@ -1,0 +1,185 @@
+import warnings
+
+import ml_dtypes
+import numpy
+import pytest
+import torch
+from support.memory import Counted, address
+from support.process import ROOT, run_python
+
+import bridge
+from bridge import CopyRequiredError, DeviceError, DTypeError, LayoutError, explain, to, view
+from bridge.frameworks import torch as adapter
+
+pytestmark = pytest.mark.usefixtures("no_leaks")
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+def test_the_fast_route_is_in_use():
+    assert (
+        adapter.reader_for(torch.Tensor) is not adapter._read_checked
+    ) == bridge.frameworks.use_private_calls
+    assert all(adapter._native_predicates())
+
+
+def test_this_file_passes_on_the_public_routes():
+    code = "import bridge, pytest, sys; bridge.frameworks.use_private_calls = False; sys.exit(pytest.main())"
+    run_python("-c", code, __file__, "-q", "-k", "not public_routes", "-p", "no:cacheprovider", cwd=ROOT)
+
+
+@pytest.mark.parametrize(
+    "dress",
+    [lambda t: t, torch.nn.Parameter, lambda t: t.as_subclass(Tagged), lambda t: t.requires_grad_() * 1],
+    ids=["plain", "parameter", "subclass", "with grad_fn"],
+)
+def test_writes_go_through_and_gradients_do_not_cross(dress):
+    source = dress(torch.zeros(2, 3))
+    array = to(source, "numpy", copy=False)
+    array[1, 2] = 5
+    back = to(array, torch, copy=False)
+    back[0, 0] = 7
+    assert source.tolist() == [[7, 0, 0], [0, 0, 5]]
+    assert (type(back), back.requires_grad) == (torch.Tensor, False)
+    assert to(source, "torch") is source
+
+
+def test_inference_tensors():
+    with torch.inference_mode():
+        source = torch.ones(2)
+    assert view(source).data_ptr == source.data_ptr()
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"])
+def test_narrow_floats_mean_the_same_in_numpy(name):
+    source = torch.tensor([0.5, 2.0, 4.0]).to(getattr(torch, name))
+    array = to(source, "numpy", copy=False)
+    assert (array.dtype, array.astype("f4").tolist()) == (getattr(ml_dtypes, name), [0.5, 2.0, 4.0])
+    assert bridge.dtype(source.dtype).name == name
+
+
+@pytest.mark.parametrize(
+    ("make", "kind", "values"),
+    [
+        (lambda: torch.tensor([1 + 2j]).conj(), "conjugate", [1 - 2j]),
+        (lambda: torch.tensor([1 + 2j]).conj().imag, "negative", [-2]),
+        (lambda: torch.nn.Parameter(torch.tensor([1 + 2j]).conj()), "conjugate", [1 - 2j]),
+        (lambda: torch.tensor([1 + 2j]).conj().as_subclass(Tagged), "conjugate", [1 - 2j]),
+        (lambda: torch._efficientzerotensor(2), "zero", [0, 0]),
+    ],
+)
+def test_lazy_views_are_resolved_by_a_copy(make, kind, values):
+    assert to(make(), "numpy").tolist() == numpy.asarray(bridge.from_dlpack(make())).tolist() == values
+    assert explain(make(), "numpy").action == "copy"
+    with pytest.raises(CopyRequiredError, match=kind):
+        view(make())
+
+
+def freed():
+    tensor = torch.ones(4)
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+def shrunk():
+    tensor = torch.ones(1000)
+    tensor.untyped_storage().resize_(8)
+    return tensor
+
+
+def fake():
+    with torch._subclasses.FakeTensorMode():
+        return torch.ones(2)
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "cause"),
+    [
+        (lambda: torch.eye(2).to_sparse(), LayoutError, "sparse"),
+        (lambda: torch.eye(2).to_sparse_csr(), LayoutError, "sparse"),
+        (lambda: torch.nested.nested_tensor([[1.0], [1.0, 2.0]]), LayoutError, "nested"),
+        (lambda: torch.nested.nested_tensor([[1.0], [1.0, 2.0]], layout=torch.jagged), LayoutError, "nested"),
+        (lambda: torch.ones(2, device="meta"), DeviceError, "meta"),
+        (lambda: torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8), DTypeError, "quantized"),
+        (lambda: torch.masked.masked_tensor(torch.ones(1), torch.tensor([True])), LayoutError, "masked"),
+        (lambda: torch.empty(2, dtype=torch.bits8), DTypeError, "bits8"),
+        (torch.nn.UninitializedParameter, LayoutError, "uninitialized"),
+        (fake, LayoutError, "FakeTensor"),
+        (freed, LayoutError, "freed"),
+    ],
+)
+def test_refusals(make, error, cause):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        source = make()
+    with pytest.raises(error, match=cause):
+        to(source, "numpy")
+    assert explain(source, "numpy").action == "refuse"
+
+
+def test_a_tensor_under_vmap_is_refused():
+    with pytest.raises(LayoutError, match="transformed"):
+        torch.vmap(view)(torch.ones(2, 2))
+
+
+def test_int4_is_not_misread_as_int8():
+    assert view(torch.zeros(2, dtype=torch.int8).view(torch.int4)).dtype.name == "int4"
+
+
+def test_read_only_memory():
+    source = numpy.frombuffer(b"abcd", "u1")
+    to(source, "torch").zero_()
+    assert source.tobytes() == b"abcd"
+    with pytest.raises(CopyRequiredError, match="share_readonly=True"):
+        to(source, "torch", copy=False)
+    assert to(source, "torch", copy=False, share_readonly=True).data_ptr() == address(source)
+
+
+def test_a_foreign_byte_order_is_converted():
+    assert to(numpy.array([1, 2], numpy.dtype("i4").newbyteorder()), "torch").tolist() == [1, 2]
+
+
+def test_a_reversed_axis_of_one_row_is_shared():
+    source = numpy.ones((1, 3))[::-1]
+    assert to(source, "torch", copy=False).data_ptr() == address(source)
+
+
+def test_the_default_device_does_not_matter():
+    with torch.device("meta"):
+        assert to(numpy.ones(2), "torch").tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("receive", [lambda t: to(t, "torch"), torch.from_dlpack])
+def test_the_deallocator_waits_for_pytorch(receive):
+    counted = Counted()
+    row = receive(counted.tensor())[1]
+    assert counted.calls == []
+    del row
+    assert len(counted.calls) == 1
+
+
+@pytest.mark.parametrize("replace", [torch.Tensor.set_, lambda t, other: setattr(t, "data", other)])
+def test_a_view_survives_its_source_taking_other_storage(replace):
+    counted = Counted()
+    source = to(counted.tensor(), "torch")
+    kept = view(source)
+    replace(source, torch.ones(9))
+    assert counted.calls == []
+    del kept
+    assert len(counted.calls) == 1
+
+
+def test_a_state_dict_loads_after_a_round_trip():
+    model = torch.nn.BatchNorm1d(3)
+    state = model.state_dict()
+    back = to(to(state, "numpy", copy=False), "torch", copy=False)
+    assert back._metadata == state._metadata
+    assert [t.data_ptr() for t in back.values()] == [t.data_ptr() for t in state.values()]
+    assert not model.load_state_dict(back).missing_keys
+
+
+def test_structured_results_keep_their_type():
+    result = to(torch.tensor([[1, 3]]).max(1), "numpy")
+    assert (result.values.tolist(), result.indices.tolist()) == ([3], [1])
