@@ -75,7 +75,7 @@ cdef object run(Tensor tensor, const job_t *job):
             tensor = cuda().for_consumer(tensor, stream, device_object(plan.label))
         if not same_device(tensor.dl.device, plan.label):
             tensor = moved_label(tensor, plan.label)
-    return target.hand_over(tensor)
+    return target.receiver.receive(tensor)
 
 
 cdef object convert_one(obj, Source source, void *context):
@@ -94,7 +94,7 @@ cdef object convert_one(obj, Source source, void *context):
         return run(tensor, job)
     if <object>job.request.stream is not None:
         if is_cuda(tensor.dl.device):
-            cuda().kept(tensor, <object>job.request.stream)
+            cuda().order_before(tensor, <object>job.request.stream)
         elif not job.in_container:
             plan_for(&plan, tensor, job)
     return obj

@@ -1,7 +1,6 @@
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
-from bridge.core.abi cimport dl_exchange
 from bridge.core.dtype cimport DType
 from bridge.core.tensor cimport Tensor
 
@@ -10,6 +9,10 @@ cdef enum layout_t:
     FORWARD_STRIDES
     DENSE
     C_ORDER
+
+
+cdef class Receiver:
+    cdef object receive(self, Tensor tensor)
 
 
 @cython.final
@@ -29,13 +32,11 @@ cdef class Target:
     cdef tuple native
     cdef object check
     cdef object stream
-    cdef object receive
-    cdef const dl_exchange *exchange
+    cdef Receiver receiver
 
     cdef bint holds(self, DType element) except -1
     cdef DType form_of(self, DType element)
     cdef bint owns(self, object obj) noexcept
-    cdef object hand_over(self, Tensor tensor)
 
 
 cdef Target find_target(object spec)

@@ -4,12 +4,18 @@ from typing import Any, Literal, final
 from bridge.core.dtype import DType
 from bridge.core.tensor import Tensor
 
+class Receiver:
+    def __call__(self, tensor: Tensor) -> Any: ...
+
+class ExchangeReceiver(Receiver):
+    def __new__(cls, tensor_type: type, /) -> ExchangeReceiver: ...
+
 @final
 class Target:
     def __init__(
         self,
         name: str,
-        receive: Callable[[Tensor], Any] | type,
+        receive: Callable[[Tensor], Any],
         *,
         dtypes: Iterable[object] | None,
         devices: Iterable[object] | None = ...,

@@ -2,10 +2,12 @@
 cimport cython
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 
+from bridge.core.abi cimport dl_exchange
 from bridge.core.capsules cimport exchange_table
-from bridge.core.device cimport as_device
+from bridge.core.device cimport as_device, cuda
 from bridge.core.dtype cimport as_dtype
 from bridge.core.export cimport export_managed
+from bridge.core.host cimport to_ndarray
 from bridge.core.storage cimport give_managed
 from bridge.core.tensor cimport BY_CONVENTION, READ_ONLY, derive
 
@@ -16,12 +18,44 @@ cdef dict LAYOUTS = {"any": ANY_STRIDES, "forward": FORWARD_STRIDES, "dense": DE
 cdef dict targets = {}
 
 
+cdef class Receiver:
+    """Makes a framework's tensor of a Tensor that meets its limits. This one makes NumPy's."""
+
+    cdef object receive(self, Tensor tensor):
+        return to_ndarray(tensor)
+
+    def __call__(self, Tensor tensor not None):
+        return self.receive(tensor)
+
+
+cdef class FunctionReceiver(Receiver):
+    cdef object function
+
+    def __cinit__(self, function):
+        self.function = function
+
+    cdef object receive(self, Tensor tensor):
+        return self.function(tensor)
+
+
+cdef class ExchangeReceiver(Receiver):
+    """For a tensor type that has a C exchange table."""
+    cdef const dl_exchange *table
+
+    def __cinit__(self, cls):
+        self.table = exchange_table(cls)
+        if self.table == NULL:
+            raise NotImplementedError(f"{cls} has no DLPack C exchange API.")
+
+    cdef object receive(self, Tensor tensor):
+        return give_managed(export_managed(tensor, 0), self.table)
+
+
 @cython.final
 cdef class Target:
     """One framework's limits.
 
-    receive: makes the framework's tensor of a Tensor that meets the limits, or is the framework's
-        tensor type if that has a C exchange table.
+    receive: a Receiver, or a function that does the same.
     dtypes, devices: what it holds; None for anything.
     confirm: says whether it really has one of `dtypes`, where that is costly to find out.
     alignment: in bytes, on top of the element's own; None if it reads any address.
@@ -44,7 +78,8 @@ cdef class Target:
             raise ValueError(f"alignment is {alignment!r}, and must be a power of two up to 64, or None.")
         if not all([isinstance(cls, type) for cls in native]):
             raise TypeError(f"Tensor types must be classes, not {native!r}.")
-        self.name, self.receive, self.native = name, receive, tuple(native)
+        self.name, self.native = name, tuple(native)
+        self.receiver = receive if isinstance(receive, Receiver) else FunctionReceiver(receive)
         self.check, self.stream, self.copy_reason = check, stream, copy_reason
         self.layout, self.writes = LAYOUTS[layout], writes
         self.alignment, self.takes_unaligned = alignment or 1, alignment is None
@@ -55,8 +90,6 @@ cdef class Target:
         self.devices = <uint32_t>-1 if devices is None else 0
         for device in devices or ():
             self.devices |= 1 << as_device(device).device_type
-        if receive in self.native:
-            self.exchange = exchange_table(receive)
 
     cdef bint holds(self, DType element) except -1:
         if self.dtypes is not None and element not in self.dtypes:
@@ -88,11 +121,6 @@ cdef class Target:
                 return True
         return False
 
-    cdef object hand_over(self, Tensor tensor):
-        if self.exchange != NULL:
-            return give_managed(export_managed(tensor, 0), self.exchange)
-        return self.receive(tensor)
-
 
 cdef uint64_t bits_of(dtypes) except? 0:
     cdef uint64_t bits = 0
@@ -108,7 +136,7 @@ def through_dlpack(from_dlpack):
             # The plan has settled that this consumer may have it, with or without the flag.
             tensor = derive(tensor, &tensor.dl, tensor.element)
             tensor.flags |= BY_CONVENTION
-        return from_dlpack(tensor)
+        return from_dlpack(tensor if tensor.ready is None else cuda().kept(tensor, None))
     return receive
 
 

@@ -18,7 +18,7 @@ from bridge.core.dtype_table import FLOAT8, STANDARD
 from bridge.core.errors import DeviceError, DTypeError, LayoutError
 from bridge.core.export import legacy_capsule
 from bridge.core.host import to_ndarray
-from bridge.core.target import Target
+from bridge.core.target import Target, through_dlpack
 from bridge.core.tensor import IMMUTABLE, Tensor, pending_copy
 
 _WITH_BUFFER_FORMAT = frozenset(map(numpy.dtype, STANDARD))
@@ -26,7 +26,7 @@ _NARROWED = frozenset(map(dtype, ("int64", "uint64", "float64", "complex128")))
 # JAX packs these, and will not import them through DLPack.
 _SUB_BYTE = ("int4", "uint4", "int2", "uint2", "int1", "uint1", "float4_e2m1fn")
 _LEGACY_DEFAULT_STREAM = 1
-_CPU, _CUDA = 1, 2
+_CPU = 1
 
 _warned_of_narrowing = False
 
@@ -55,6 +55,10 @@ def _device(device_type: int, index: int) -> Any:
     raise DeviceError(f"JAX has no device cuda:{index}.")
 
 
+def _is_cuda(device: Any) -> bool:
+    return "cuda" in device.client.platform_version
+
+
 def _read(array: Any) -> Tensor:
     if array.is_deleted():
         raise LayoutError("The JAX array was deleted, or donated to a computation.")
@@ -69,7 +73,7 @@ def _read(array: Any) -> Tensor:
         return pending_copy(element, array.shape, reason, lambda: copy_ndarray(numpy.asarray(array), element))
     (device,) = devices
     # Without a stream, JAX makes the host wait.
-    stream = _LEGACY_DEFAULT_STREAM if device.platform == "gpu" else None
+    stream = _LEGACY_DEFAULT_STREAM if _is_cuda(device) else None
     if (private := _private_calls()) is not None:
         # Exported directly, the array would abort the process when it is deleted.
         shard = array.addressable_data(0)
@@ -106,17 +110,7 @@ def reader_for(cls: type) -> Callable[[Any], Tensor] | None:
     return None
 
 
-class _Exported:
-    """A capsule in the form that the public `from_dlpack` takes."""
-
-    def __init__(self, capsule: object, device: tuple[int, int]) -> None:
-        self.capsule, self.device = capsule, device
-
-    def __dlpack__(self, **_options: object) -> object:
-        return self.capsule
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self.device
+_public_from_dlpack = through_dlpack(jax.dlpack.from_dlpack)
 
 
 def _warn_of_narrowing(tensor: Tensor) -> None:
@@ -139,15 +133,11 @@ def _receive(tensor: Tensor) -> Any:
             return jax.device_put(to_ndarray(tensor), device).block_until_ready()
     if element in _NARROWED:
         _warn_of_narrowing(tensor)
-    if place[0] == _CPU:
-        stream, capsule = None, legacy_capsule(tensor)
-    else:
-        stream = device.get_stream_for_external_ready_events()
-        capsule = legacy_capsule(tensor, stream)
-    if (private := _private_calls()) is not None:
-        return private.dlpack_managed_tensor_to_buffer(capsule, device, stream, False)
-    with jax.enable_x64(True), jax.ensure_compile_time_eval():
-        return jax.dlpack.from_dlpack(_Exported(capsule, place))
+    if (private := _private_calls()) is None:
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            return _public_from_dlpack(tensor)
+    stream = None if place[0] == _CPU else device.get_stream_for_external_ready_events()
+    return private.dlpack_managed_tensor_to_buffer(legacy_capsule(tensor, stream), device, stream, False)
 
 
 def target() -> Target:
@@ -158,7 +148,7 @@ def target() -> Target:
         "jax",
         _receive,
         dtypes=known(*STANDARD, *FLOAT8, "bfloat16", *_SUB_BYTE),
-        devices=("cpu", "cuda") if "cuda" in jax.devices()[0].client.platform_version else ("cpu",),
+        devices=("cpu", "cuda") if _is_cuda(jax.devices()[0]) else ("cpu",),
         layout="dense",
         alignment=64,
         native=(jax.Array, jax.core.Tracer),

@@ -4,14 +4,13 @@ import numpy
 
 from bridge.core.dtype import in_numpy
 from bridge.core.dtype_table import ROWS
-from bridge.core.host import to_ndarray
-from bridge.core.target import Target
+from bridge.core.target import Receiver, Target
 
 
 def target() -> Target:
     return Target(
         "numpy",
-        to_ndarray,
+        Receiver(),
         dtypes=[row[0] for row in ROWS],
         confirm=lambda element: in_numpy(element) is not None,  # It may have to import ml_dtypes.
         alignment=None,

@@ -1,11 +1,9 @@
 """TensorFlow, as a source and a target."""
 
+import ctypes
 import functools
-from collections.abc import Callable
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy
 import tensorflow as tf
 
 from bridge import frameworks
@@ -13,67 +11,39 @@ from bridge.core.allocate import zeros
 from bridge.core.buffers import read_buffer
 from bridge.core.capsules import take_capsule
 from bridge.core.copies import copy_ndarray
-from bridge.core.datatype import DataType
 from bridge.core.dtype import DType, dtype
 from bridge.core.dtype_table import ROWS, STANDARD
-from bridge.core.errors import LayoutError
+from bridge.core.errors import DeviceError, LayoutError
 from bridge.core.export import legacy_capsule
 from bridge.core.host import to_ndarray
 from bridge.core.target import Target
 from bridge.core.tensor import CACHES_SCALARS, Tensor, pending_copy
+from bridge.frameworks.tensorflow_c import SYMBOLS, EagerReceiver, EagerSource, link
 
 _BY_NAME = {**vars(tf.dtypes.experimental), **vars(tf.dtypes)}
-_TF_DTYPES = {dtype(row[0]): _BY_NAME[row[0]] for row in ROWS if row[0] in _BY_NAME}
+_TF_DTYPES = {dtype(row[0]): _BY_NAME[row[0]] for row in ROWS if row[3] and row[0] in _BY_NAME}
 _ELEMENTS = {known.as_datatype_enum: element for element, known in _TF_DTYPES.items()}
-_CPU = "/device:CPU:0"
 _THROUGH_DLPACK = frozenset(map(dtype, (*STANDARD, "bfloat16")))
 _FP8_AND_NARROWER = [element for element in _TF_DTYPES.keys() - _THROUGH_DLPACK if not element.quantized]
 
 
-class _Calls(NamedTuple):
-    enum_of: Callable[[Any], int]
-    from_capsule: Callable[[object], Any]
-    from_ndarray: Callable[[Any], Any]
-
-
-def _constant(array: Any) -> Any:
-    with tf.init_scope(), tf.device(_CPU):
-        return tf.constant(array)
-
-
-_PUBLIC = _Calls(attrgetter("dtype.as_datatype_enum"), tf.experimental.dlpack.from_dlpack, _constant)
-
-
 @functools.cache
-def _calls() -> _Calls:
-    """TensorFlow's private calls if they work. They are faster, and share what tf.constant copies."""
-    if not frameworks.use_private_calls:
-        return _PUBLIC
-    try:
-        from tensorflow.python import _pywrap_tfe
-        from tensorflow.python.eager.context import context, ensure_initialized
-        from tensorflow.python.framework.ops import EagerTensor
-
-        def from_capsule(capsule: object) -> Any:
-            return _pywrap_tfe.TFE_FromDlpackCapsule(capsule, context()._handle)
-
-        ensure_initialized()
-        private = _Calls(EagerTensor._datatype_enum, from_capsule, lambda array: EagerTensor(array, _CPU))
-        sample = zeros(2, "float32")
-        for made in (private.from_capsule(legacy_capsule(sample)), private.from_ndarray(to_ndarray(sample))):
-            if (private.enum_of(made), read_buffer(made).data_ptr) != (DataType.DT_FLOAT, sample.data_ptr):
-                return _PUBLIC
-    except Exception:
-        return _PUBLIC
-    return private
+def _gpu_count() -> int:
+    return len(tf.config.list_logical_devices("GPU"))
 
 
-@functools.cache
-def _has_gpu() -> bool:
-    return bool(tf.config.get_visible_devices("GPU"))
+def _check_gpu_numbers() -> None:
+    # Its DLPack structs carry its own number for a GPU, where CUDA's belongs.
+    visible = [device.name for device in tf.config.get_visible_devices("GPU")]
+    if visible != [f"/physical_device:GPU:{index}" for index in range(_gpu_count())]:
+        raise DeviceError(
+            "TensorFlow numbers its GPUs differently from CUDA, because some are hidden or virtual. "
+            "Choose GPUs with CUDA_VISIBLE_DEVICES instead."
+        )
 
 
 def _read_from_gpu(tensor: Any, element: DType) -> Tensor:
+    _check_gpu_numbers()
     if element.quantized:
         return _read(tf.bitcast(tensor, element.name[1:])).bitcast(element)
     if element in _THROUGH_DLPACK:
@@ -82,62 +52,74 @@ def _read_from_gpu(tensor: Any, element: DType) -> Tensor:
     return pending_copy(element, tuple(tensor.shape), reason, lambda: copy_ndarray(tensor.numpy(), element))
 
 
-def _read(tensor: Any) -> Tensor:
+def _read(value: Any) -> Tensor:
+    """The public route, which any tensor or variable may take."""
+    tensor = tf.convert_to_tensor(value) if isinstance(value, tf.Variable) else value
+    if tf.is_symbolic_tensor(tensor):
+        raise LayoutError("A symbolic TensorFlow tensor has no data. Convert it inside tf.py_function.")
     # The dtype comes first, because exporting a string aborts the process.
-    number = _calls().enum_of(tensor)
-    element = _ELEMENTS.get(number) or dtype(tensor.dtype)
-    if _has_gpu() and "CPU" not in tensor.backing_device:
+    element = _ELEMENTS.get(tensor.dtype.as_datatype_enum) or dtype(tensor.dtype)
+    if _gpu_count() and "CPU" not in tensor.backing_device:
         return _read_from_gpu(tensor, element)
     return read_buffer(tensor, CACHES_SCALARS, element)
-
-
-def _read_any(value: Any) -> Tensor:
-    tensor = tf.convert_to_tensor(value)
-    if tf.is_symbolic_tensor(tensor):
-        return _refuse_symbolic(tensor)
-    return _read(tensor)
-
-
-def _refuse_symbolic(_tensor: object) -> Tensor:
-    raise LayoutError("A symbolic TensorFlow tensor has no data. Convert it inside tf.py_function.")
 
 
 def _refuse_composite(value: object) -> Tensor:
     raise LayoutError(f"A tf.{type(value).__name__} has no DLPack form. Make it dense, or convert its parts.")
 
 
-def reader_for(cls: type) -> Callable[[Any], Tensor] | None:
-    if issubclass(cls, tf.__internal__.EagerTensor):
+def _receive(tensor: Tensor) -> Any:
+    """The public route."""
+    element = tensor.dtype
+    if tensor.device != "cpu":
+        _check_gpu_numbers()
+    with tf.init_scope():
+        if element in _FP8_AND_NARROWER:
+            with tf.device("/device:CPU:0"):
+                return tf.constant(to_ndarray(tensor))
+        imported = tf.experimental.dlpack.from_dlpack(legacy_capsule(tensor))
+        return tf.bitcast(imported, _TF_DTYPES[element]) if element.quantized else imported
+
+
+@functools.cache
+def _c_receiver() -> EagerReceiver | None:
+    """None unless TensorFlow's C API can be reached, and shares a sample."""
+    if not frameworks.use_private_calls:
+        return None
+    try:
+        from tensorflow.python import _pywrap_tfe
+        from tensorflow.python.eager.context import context, ensure_initialized
+
+        library = ctypes.CDLL(_pywrap_tfe.__file__)
+        link([ctypes.cast(library[name], ctypes.c_void_p).value for name in SYMBOLS])
+        ensure_initialized()
+        receiver, sample = EagerReceiver(context, _receive), zeros(2, "float32")
+        return receiver if _read(receiver(sample)).data_ptr == sample.data_ptr else None
+    except (ImportError, OSError, AttributeError, ValueError):
+        return None
+
+
+def reader_for(cls: type) -> object:
+    if cls is tf.__internal__.EagerTensor and _c_receiver() is not None and not _gpu_count():
+        return EagerSource(_ELEMENTS, _read)
+    if issubclass(cls, tf.Tensor | tf.Variable):
         return _read
-    if issubclass(cls, tf.Variable):
-        return _read_any
-    if issubclass(cls, tf.Tensor):
-        return _refuse_symbolic
     return (
         _refuse_composite if issubclass(cls, tf.SparseTensor | tf.RaggedTensor | tf.IndexedSlices) else None
     )
 
 
-def _receive(tensor: Tensor) -> Any:
-    element = tensor.dtype
-    if element in _THROUGH_DLPACK:
-        return _calls().from_capsule(legacy_capsule(tensor))
-    if element.quantized:
-        return tf.bitcast(_calls().from_capsule(legacy_capsule(tensor)), _TF_DTYPES[element])
-    return _calls().from_ndarray(to_ndarray(tensor))
-
-
 def target() -> Target:
     return Target(
         "tensorflow",
-        _receive,
+        _c_receiver() or _receive,
         dtypes=_TF_DTYPES,
-        devices=("cpu", "cuda") if _has_gpu() else ("cpu",),
+        devices=("cpu", "cuda") if _gpu_count() else ("cpu",),
         layout="c",
         alignment=64,
         native=(tf.Tensor,),
         host_only=_FP8_AND_NARROWER,
-        copied=_FP8_AND_NARROWER if _calls() is _PUBLIC else (),
+        copied=() if _c_receiver() else _FP8_AND_NARROWER,
         copy_reason="this TensorFlow takes 8-bit floats and narrower types only through tf.constant",
         stream=lambda _index: None,  # TensorFlow does not tell its stream.
     )

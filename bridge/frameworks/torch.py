@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from bridge import frameworks
-from bridge.core.capsules import read_dlpack
+from bridge.core.capsules import read_dlpack, take_capsule
 from bridge.core.dtype import DType, dtype
 from bridge.core.dtype_table import FLOAT8, STANDARD
 from bridge.core.errors import DeviceError, DTypeError, LayoutError
 from bridge.core.export import legacy_capsule
-from bridge.core.target import Target
+from bridge.core.target import ExchangeReceiver, Target
 from bridge.core.tensor import Tensor, pending_copy
 from bridge.frameworks.torch_source import TorchSource
 
@@ -53,6 +53,16 @@ def _resolved(tensor: torch.Tensor) -> Tensor:
     return _read_checked(torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor))
 
 
+def _read_cuda(tensor: torch.Tensor) -> Tensor:
+    from bridge._cuda import from_pool_of
+
+    # Unordered, since going through the default stream would break a graph capture.
+    with torch.cuda.device(tensor.device):
+        result = take_capsule(tensor.__dlpack__(stream=-1))
+    from_pool_of(result, *_current_stream(tensor.device.index))
+    return result
+
+
 def _read_checked(tensor: torch.Tensor) -> Tensor:
     """The public route, which any tensor may take."""
     _check_dense(tensor)
@@ -69,10 +79,9 @@ def _read_checked(tensor: torch.Tensor) -> Tensor:
             return pending_copy(element, plain.shape, reason, lambda: _resolved(plain), plain.device)
         if not _has_memory(plain):
             raise LayoutError("The tensor has no memory: it is being traced or transformed, or was freed.")
-        if plain.is_cuda:
-            with torch.cuda.device(plain.device):
-                return read_dlpack(plain).bitcast(element)
-        return read_dlpack(plain).bitcast(element)
+        return (_read_cuda(plain) if plain.is_cuda and torch.version.cuda else read_dlpack(plain)).bitcast(
+            element
+        )
 
 
 def _native_predicates() -> tuple[int, int]:
@@ -101,19 +110,19 @@ def _native_predicates() -> tuple[int, int]:
 
 
 @functools.cache
-def _fast_source() -> object:
+def _fast_source() -> TorchSource | None:
     if not frameworks.use_private_calls:
-        return _read_checked
+        return None
     try:
         return TorchSource(torch, _read_checked, *_native_predicates())
     except NotImplementedError:
-        return _read_checked
+        return None
 
 
 def reader_for(cls: type) -> object:
     if not issubclass(cls, torch.Tensor):
         return None
-    return _fast_source() if cls in (torch.Tensor, torch.nn.Parameter) else _read_checked
+    return (cls in (torch.Tensor, torch.nn.Parameter) and _fast_source()) or _read_checked
 
 
 def _from_capsule(tensor: Tensor) -> Any:
@@ -121,18 +130,21 @@ def _from_capsule(tensor: Tensor) -> Any:
 
 
 def _current_stream(index: int) -> tuple[int, object]:
-    return torch.cuda.current_stream(index).cuda_stream, torch
+    from bridge._cuda import torch_stream
+
+    return torch_stream(index)
 
 
 def target() -> Target:
+    fast = _fast_source()
     names = (*STANDARD, *FLOAT8, "bfloat16", "complex32", "float4_e2m1fn_x2")
     return Target(
         "torch",
-        torch.Tensor if isinstance(_fast_source(), TorchSource) else _from_capsule,
+        _from_capsule if fast is None else ExchangeReceiver(torch.Tensor),
         dtypes=[name for name in names if hasattr(torch, name)],
         devices=("cpu", "cuda") if torch.version.cuda else ("cpu",),
         layout="forward",
         writes=True,
         native=(torch.Tensor,),
-        stream=_current_stream,
+        stream=_current_stream if fast is None else fast.stream,
     )

@@ -27,6 +27,7 @@ cdef class TorchSource(Source):
     cdef object int8
     cdef object uint8
     cdef object read_unusual
+    cdef set own_streams
 
     def __init__(self, torch, read_unusual, uintptr_t native_is_neg, uintptr_t native_is_conj):
         self.table = exchange_table(torch.Tensor)
@@ -37,6 +38,18 @@ cdef class TorchSource(Source):
         self.untyped_storage = torch.Tensor.untyped_storage
         self.int8, self.uint8 = torch.int8, torch.uint8
         self.read_unusual = read_unusual
+        self.own_streams = {0}
+
+    cpdef tuple stream(self, int index):
+        """The current stream, and an owner unless it is borrowed: PyTorch never destroys its own."""
+        cdef void *current = NULL
+        self.table.current_work_stream(DL_CUDA, index, &current)
+        handle = <uintptr_t>current
+        if handle not in self.own_streams:
+            if cuda().torch_stream(index)[1] is None:
+                return handle, None
+            self.own_streams.add(handle)
+        return handle, self
 
     cdef bint is_lazy(self, obj, bint is_complex) except -1:
         cdef const void *handle = <char *><PyObject *>obj + sizeof(PyObject)
@@ -46,7 +59,6 @@ cdef class TorchSource(Source):
 
     cdef Tensor read(self, obj):
         cdef dl_tensor dl
-        cdef void *stream = NULL
         try:
             self.table.dltensor_from_py_object_no_sync(<void *>obj, &dl)
         except Exception:
@@ -63,6 +75,6 @@ cdef class TorchSource(Source):
         # The tensor would not do as the owner: `set_` and `.data =` give it another storage.
         tensor.storage = hold(self.untyped_storage(obj))
         if dl.device.device_type == DL_CUDA:
-            self.table.current_work_stream(DL_CUDA, dl.device.device_id, &stream)
-            cuda().from_pool_of(tensor, <uintptr_t>stream, self)
+            handle, owner = self.stream(dl.device.device_id)
+            cuda().from_pool_of(tensor, handle, owner)
         return tensor

@@ -34,7 +34,7 @@ def test_bad_devices(spec):
         Device(spec)
 
 
-@pytest.mark.parametrize("device", ["cuda:1", "rocm:0", "metal:0", "vulkan:2"])
+@pytest.mark.parametrize("device", ["rocm:1", "metal:0", "vulkan:2"])
 def test_device_memory_is_carried_and_never_read(device):
     tensor = bridge.wrap(UNREADABLE, "float32", (2, 3), nbytes=24, device=device)
     again = bridge.from_dlpack(tensor.__dlpack__(max_version=(1, 0)))

@@ -11,7 +11,7 @@ from bridge.frameworks import tensorflow as adapter
 
 
 def test_the_fast_route_is_in_use():
-    assert adapter._calls() is not adapter._PUBLIC
+    assert isinstance(adapter.reader_for(type(tf.ones(1))), adapter.EagerSource)
 
 
 def test_the_enum_is_tensorflows():
@@ -33,7 +33,6 @@ def test_every_data_type_is_shared_both_ways(member):
     del tensor
     assert (back.data_ptr, back.dtype.tf, back.shape, counted.calls) == (start, member, (2, 3), [])
     del back
-    tf.constant(numpy.ones(1))  # TensorFlow lets go of NumPy arrays at its next conversion.
     assert len(counted.calls) == 1
 
 
