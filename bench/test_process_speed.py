@@ -1,5 +1,6 @@
 """Handing 256 MB to another process, beside a plain queue, torch.multiprocessing and Ray's own arrays."""
 
+import contextlib
 import runpy
 from pathlib import Path
 
@@ -20,8 +21,8 @@ def report_shapes(inbox, outbox):
         outbox.put(tuple(shape))
 
 
-@pytest.fixture(scope="module")
-def hand_over():
+@contextlib.contextmanager
+def another_process():
     """Puts a tensor in a queue, and waits until the other process says that it has it."""
     context = torch.multiprocessing.get_context("spawn")
     inbox, outbox = context.Queue(), context.SimpleQueue()
@@ -42,9 +43,17 @@ def ndarray():
     return np.ones(SIZE // 4, "float32")
 
 
+@pytest.fixture(scope="module")
+def hand_over():
+    with another_process() as send:
+        yield send
+
+
 def test_beside_an_ndarray_in_a_queue(race, hand_over, ndarray):
-    names = {"send": hand_over, "shared": bridge.share(ndarray), "ndarray": ndarray}
-    race("256 MB through a queue", "send(shared)", {"send(ndarray)": 100}, names, rounds=5)
+    # A queue frees each message while it sends the next, so the large ones get a queue of their own.
+    with another_process() as send_apart:
+        names = {"send": hand_over, "put": send_apart, "shared": bridge.share(ndarray), "ndarray": ndarray}
+        race("256 MB through a queue", "send(shared)", {"put(ndarray)": 100}, names, rounds=5)
 
 
 def test_beside_torch_multiprocessing(race, hand_over, ndarray):

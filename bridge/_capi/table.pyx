@@ -3,6 +3,7 @@ from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New, PyCapsule_SetName
 from libc.stdint cimport int64_t, uint32_t, uintptr_t
 
+from bridge._capi.ndarrays cimport lend_ndarray
 from bridge.c_api cimport (
     BRIDGE_API_VERSION, BRIDGE_C_ORDER, BRIDGE_MAY_COPY, BRIDGE_ON_CPU, BRIDGE_WRITABLE, BridgeDeallocator,
     BridgeDType, BridgeManagedTensor,
@@ -101,13 +102,8 @@ cdef dl_managed *export_as_planned(Tensor tensor, const plan_t *plan, void *stre
     return <dl_managed *>managed
 
 
-cdef BridgeManagedTensor *borrow(PyObject *source, unsigned int needs, void *stream) except NULL:
+cdef dl_managed *lend(Tensor tensor, unsigned int needs, void *stream) except NULL:
     cdef plan_t plan
-    if source == NULL:
-        raise TypeError("bridge_borrow was given a null object.")
-    if needs & ~KNOWN_NEEDS:
-        raise ValueError(f"needs is {needs:#x}, which has bits that bridge_borrow does not know.")
-    cdef Tensor tensor = ingest(<object>source)
     cdef Target target = TAKES_C_ORDER if needs & BRIDGE_C_ORDER else TAKES_STRIDES
     cdef bint unwritable = needs & BRIDGE_WRITABLE and tensor.flags & READ_ONLY
     cdef request_t request
@@ -118,13 +114,22 @@ cdef BridgeManagedTensor *borrow(PyObject *source, unsigned int needs, void *str
     form = make_plan(&plan, tensor, target, &request)
     if plan.cause == SHARED:
         if tensor.dl.device.device_type == DL_CPU:
-            return <BridgeManagedTensor *>export_managed(tensor, 0)
+            return export_managed(tensor, 0)
     elif not needs & BRIDGE_MAY_COPY:
         reason = "it is read-only, and the extension writes to it"
         if not unwritable:
             reason = reason_for(&plan, tensor, form, target)
         raise CopyRequiredError(f"Cannot borrow the tensor: {reason}. Pass a copy that suits it.")
-    return <BridgeManagedTensor *>export_as_planned(tensor, &plan, stream)
+    return export_as_planned(tensor, &plan, stream)
+
+
+cdef BridgeManagedTensor *borrow(PyObject *source, unsigned int needs, void *stream) except NULL:
+    if source == NULL:
+        raise TypeError("bridge_borrow was given a null object.")
+    if needs & ~KNOWN_NEEDS:
+        raise ValueError(f"needs is {needs:#x}, which has bits that bridge_borrow does not know.")
+    loan = lend_ndarray(<object>source, needs & BRIDGE_C_ORDER, needs & BRIDGE_WRITABLE)
+    return loan if loan != NULL else <BridgeManagedTensor *>lend(ingest(<object>source), needs, stream)
 
 
 cdef BridgeAPI table

@@ -1,10 +1,14 @@
 import array
 import threading
+import weakref
 
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
 
 import bridge
 
@@ -24,6 +28,40 @@ def test_an_ndarray_is_borrowed_as_it_lies(probe):
     loan = probe.Loan(source)
     assert (loan.data, loan.shape, loan.strides) == (source.ctypes.data, (4, 3), (-6, 2))
     assert (loan.dtype, loan.device, loan.flags) == ((2, 32, 1), (1, 0), 0)
+
+
+def outcome(probe, source, needs):
+    try:
+        loan = probe.Loan(source, needs)
+    except bridge.CopyRequiredError as error:
+        return str(error)
+    steps = [stride for stride, extent in zip(loan.strides, loan.shape, strict=True) if extent > 1]
+    return loan.data, loan.shape, steps, loan.dtype, loan.device, loan.flags
+
+
+@given(
+    data=st.data(),
+    shape=hnp.array_shapes(min_dims=0, max_dims=5, min_side=0, max_side=3),
+    dtype=st.sampled_from(["?", "i2", ">i2", "f8", "c8", "c16", ml_dtypes.bfloat16, ml_dtypes.int4]),
+    offset=st.sampled_from([0, 1, 4, 16]),
+    needs=st.integers(0, 7),
+)
+def test_the_short_cut_for_ndarrays_agrees_with_the_general_route(probe, data, shape, dtype, offset, needs):
+    class Subclass(np.ndarray):
+        pass
+
+    source = np.ndarray(shape, dtype, data.draw(st.sampled_from([bytes, bytearray]))(4096), offset)
+    source = np.asarray(source[data.draw(hnp.basic_indices(shape))])
+    assert outcome(probe, source, needs) == outcome(probe, source.view(Subclass), needs)
+
+
+def test_an_ndarray_lives_until_a_native_thread_releases_it(probe):
+    source = np.zeros(3)
+    alive, loan = weakref.ref(source), probe.Loan(source)
+    del source
+    assert alive() is not None
+    loan.release_on_a_native_thread()
+    assert alive() is None
 
 
 def test_a_torch_tensor_is_borrowed_even_if_it_requires_gradients(probe):
@@ -107,9 +145,10 @@ def test_a_native_thread_may_be_the_last_to_let_go(probe):
     assert freed_on != [threading.get_ident()]
 
 
-def test_round_trips_build_no_chain(probe):
+@pytest.mark.parametrize("through", [bridge.view, np.asarray])
+def test_round_trips_build_no_chain(probe, through):
     tensor = bridge.zeros(3, "int8")
     before = bridge.live_count()
     for _ in range(100):
-        tensor = probe.Loan(tensor).give_back()
+        tensor = probe.Loan(through(tensor)).give_back()
     assert bridge.live_count() == before
