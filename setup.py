@@ -1,6 +1,7 @@
 """Builds one extension for each .pyx file. The rest of the metadata is in pyproject.toml."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -14,7 +15,9 @@ C_SOURCES = {
     "bridge.core.copies": ["csrc/bits.c"],
 }
 HEADERS = [path.as_posix() for folder in ("csrc", "bridge/include") for path in Path(folder).glob("*.h")]
-FLAGS = ["/std:c11", "/experimental:c11atomics"] if sys.platform == "win32" else ["-O2", "-g0"]
+MSVC_FLAGS = ["/std:c11", "/experimental:c11atomics"]
+# These follow CFLAGS on the command line, so CFLAGS is repeated to have the last word.
+UNIX_FLAGS = ["-O2", "-g0", *shlex.split(os.environ.get("CFLAGS", ""))]
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
@@ -36,7 +39,7 @@ def extension(source: Path) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
         ],
-        extra_compile_args=FLAGS,
+        extra_compile_args=MSVC_FLAGS if sys.platform == "win32" else UNIX_FLAGS,
     )
 
 
