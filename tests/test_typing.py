@@ -24,7 +24,7 @@ tensor = bridge.wrap(bytearray(4), bridge.DataType.DT_HALF, (2,))
 assert_type(tensor.reshape((1, 2)).shape, tuple[int, ...])
 assert_type(tensor.dtype, bridge.DType)
 assert_type(bridge.share(array), bridge.Tensor)
-assert_type(bridge.load_constants("graph.pb"), dict[str, bridge.Tensor])
+assert_type(bridge.load_inputs("graph.pb"), dict[str, bridge.TensorSpec])
 assert_type(bridge.get_include(), str)
 numpy.from_dlpack(tensor)
 
@@ -34,7 +34,9 @@ tensor.shape = (2,)  # type: ignore[misc]
 """
 
 
-def test_a_program_checks_strictly():
-    # Faults inside bridge are the linter's to report, so that is checked as silently as an installed package.
-    checked = run_python("-m", "mypy", "--follow-imports=silent", "--config-file=", "--strict", "-c", PROGRAM, cwd=ROOT)
+def test_a_program_checks_strictly(tmp_path):
+    program = tmp_path / "program.py"
+    program.write_text(PROGRAM)
+    # Faults inside bridge are the linter's to report, so it is read as silently as an installed package.
+    checked = run_python("-m", "mypy", "--strict", "--follow-imports=silent", program, cwd=ROOT)
     assert "Success" in checked.stdout

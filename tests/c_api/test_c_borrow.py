@@ -145,7 +145,7 @@ def test_a_native_thread_may_be_the_last_to_let_go(probe):
     assert freed_on != [threading.get_ident()]
 
 
-@pytest.mark.parametrize("through", [bridge.view, np.asarray])
+@pytest.mark.parametrize("through", [bridge.view, lambda tensor: bridge.to(tensor, "numpy")])
 def test_round_trips_build_no_chain(probe, through):
     tensor = bridge.zeros(3, "int8")
     before = bridge.live_count()
