@@ -9,7 +9,6 @@ import time
 from multiprocessing import Pipe, Pool, Process, Queue
 
 import numpy as np
-import pytest
 from segments import eventually, segments_held
 
 import bridge
@@ -108,6 +107,12 @@ def from_a_parent_and_its_child_at_once():
     assert theirs.recv().size == 5
 
 
+def check_sender_is_gone(receiving):
+    error = receiving.exception(20)
+    assert isinstance(error, bridge.BridgeError)
+    assert "its sender has exited" in str(error)
+
+
 def put_impatiently(queue):
     courier.PATIENCE_AT_EXIT = 0.05
     put_and_exit(queue, 1)
@@ -116,13 +121,15 @@ def put_impatiently(queue):
 def after_the_sender_has_given_up():
     queue = Queue()
     finish(start(put_impatiently, queue))
-    with pytest.raises(bridge.BridgeError, match="its sender has exited"):
-        queue.get(timeout=20)
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        check_sender_is_gone(threads.submit(queue.get))
 
 
 def send_and_sleep(connection):
     connection.send(counted(3))
-    time.sleep(60)
+    # Without the GIL, an object that another thread drops is freed when its own thread next runs.
+    for _ in range(6000):
+        time.sleep(0.01)
 
 
 def after_the_sender_is_killed():
@@ -147,7 +154,7 @@ def while_the_sender_is_killed():
         receiving = threads.submit(ours.recv)
         time.sleep(0.1)
         sender.kill()
-        assert isinstance(receiving.exception(20), bridge.BridgeError)
+        check_sender_is_gone(receiving)
 
 
 def by_the_route_of_other_systems():
