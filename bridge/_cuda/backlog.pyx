@@ -40,6 +40,7 @@ cdef object total_bytes = 0
 
 cdef object wakeups = queue.SimpleQueue()
 cdef object reaper = None
+cdef object reaping = threading.RLock()
 cdef bint exiting = False
 
 
@@ -119,7 +120,8 @@ cpdef int drain() except -1:
     """Waits until everything that was deferred has gone back to its producer."""
     while blocks or arrivals:
         catch_up()
-    return 0
+    with reaping:  # The reaper may have taken the last of it, and not have let go yet.
+        return 0
 
 
 def _reap():
@@ -128,7 +130,8 @@ def _reap():
         wakeups.get()
         while (blocks or arrivals) and not exiting and has_driver():
             time.sleep(SECONDS_BETWEEN_POLLS)
-            collect()
+            with reaping:
+                collect()
 
 
 @atexit.register

@@ -30,7 +30,7 @@ def still_reports(stream: object, handle: int) -> bool:
         return False
 
 
-def owner_among(stream: object) -> object:
+def owner_of(stream: object) -> object:
     """`stream` itself, unless it only borrows its handle."""
     # PyTorch never destroys its own streams, whose ids are odd. A borrowed one has its handle as its id.
     identity = getattr(stream, "stream_id", 0)
@@ -40,12 +40,12 @@ def owner_among(stream: object) -> object:
 
 def torch_stream(index: int) -> tuple[int, object]:
     stream = sys.modules["torch"].cuda.current_stream(index)
-    return stream.cuda_stream, owner_among(stream)
+    return stream.cuda_stream, owner_of(stream)
 
 
 def cupy_stream(index: int) -> tuple[int, object]:
     stream = sys.modules["cupy"].cuda.get_current_stream(index)
-    return stream.ptr, owner_among(stream) if stream.ptr else stream
+    return stream.ptr, owner_of(stream)
 
 
 def current_streams(index: int) -> list[tuple[int, object]]:

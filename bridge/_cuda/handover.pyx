@@ -10,7 +10,7 @@ from bridge.core.tensor cimport STREAM_ORDERED, derive
 
 from bridge.core.errors import DeviceError
 
-# The consumer of one who gave stream=-1, and so sees to the ordering themselves.
+# Stands for stream=-1: the caller sees to the ordering.
 cdef object UNORDERED = object()
 
 

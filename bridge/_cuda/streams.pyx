@@ -9,7 +9,7 @@ from bridge.core.abi cimport DL_CUDA_HOST
 import threading
 
 from bridge._cuda.driver import NotNowError
-from bridge._cuda.foreign import current_streams, owner_among, reported_handle, still_reports
+from bridge._cuda.foreign import current_streams, owner_of, reported_handle, still_reports
 from bridge.core.errors import DeviceError
 from bridge.core.pointers import address_in
 
@@ -115,7 +115,7 @@ cdef Stream parse_stream(spec, int index):
     owner = None
     handle = spec if type(spec) is int else address_in(spec)
     if handle is None:
-        handle, owner = address_in(reported_handle(spec)), owner_among(spec)
+        handle, owner = address_in(reported_handle(spec)), owner_of(spec)
     if handle is None:
         raise TypeError(f"stream must be an integer or a CUDA stream, not {type(spec).__name__}.")
     if handle == -1:
@@ -161,6 +161,5 @@ cdef int order(Stream producer, Stream consumer) except -1:
     # A handle that has outlived its call may have passed to a new stream since.
     if producer.is_same(consumer) and (producer.usable() or consumer.is_capturing()):
         return 0
-    action = "hand a tensor to another stream"
-    consumer.refuse_capture(action)
+    consumer.refuse_capture("hand a tensor over from another stream")
     return producer.record().block_stream(raw(consumer), consumer.context())

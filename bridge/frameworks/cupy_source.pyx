@@ -1,21 +1,18 @@
 """Reads a CuPy array from its attributes, which unlike its `__dlpack__` orders and records nothing."""
-from libc.stdint cimport uintptr_t
-
 from bridge._cuda.interface cimport read_strided
 from bridge._cuda.streams cimport stream_of
 from bridge.core.abi cimport DL_CUDA, dl_device
 from bridge.core.ingest cimport Source
 from bridge.core.tensor cimport STREAM_ORDERED, Tensor
 
-from bridge._cuda.foreign import owner_among
+from bridge._cuda.foreign import cupy_stream
 
 
 cdef class CupySource(Source):
-    cdef object cuda
     cdef object pooled
 
     def __init__(self, cupy):
-        self.cuda, self.pooled = cupy.cuda, cupy.cuda.memory.PooledMemory
+        self.pooled = cupy.cuda.memory.PooledMemory
 
     cdef Tensor read(self, array):
         pointer = array.data
@@ -24,10 +21,8 @@ cdef class CupySource(Source):
         cdef bint is_pooled = type(memory) is self.pooled
         if not is_pooled or getattr(memory, "identity", None) != "Memory":
             device.device_type = array.__dlpack_device__()[0]  # It may be managed.
-        current = self.cuda.get_current_stream(device.device_id)
-        cdef uintptr_t handle = current.ptr
-        stream = stream_of(handle, owner_among(current) if handle else None, device.device_id)
+        handle, owner = cupy_stream(device.device_id)
         return read_strided(
             memory, pointer.ptr, device, array.dtype, array.shape, array.strides,
-            STREAM_ORDERED if is_pooled else 0, stream,
+            STREAM_ORDERED if is_pooled else 0, stream_of(handle, owner, device.device_id),
         )
