@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy
 import pytest
-from scene import WRITTEN, Producer, queue_read, read_now, soon
+from scene import WRITTEN, Producer, on_another_thread, queue_read, read_now, soon
 
 import bridge
 
@@ -34,6 +34,13 @@ def test_another_stream_is_refused(driver, target, capturing):
     streams[capturing].capturing = True
     with pytest.raises(**REFUSED):
         bridge.to(producer.tensor(), target(streams["consumer"]))
+
+
+def test_another_threads_default_stream_is_refused(driver):
+    tensor = on_another_thread(lambda: bridge.view(Producer(driver, driver.per_thread_stream()).tensor()))
+    driver.per_thread_stream().capturing = True
+    with pytest.raises(**REFUSED):
+        tensor.__dlpack__(stream=2)
 
 
 def test_the_legacy_stream_is_refused_while_a_blocking_one_captures(driver):
