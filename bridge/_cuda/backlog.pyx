@@ -23,6 +23,7 @@ SECONDS_BETWEEN_POLLS = 0.002
 
 
 @cython.final
+@cython.internal
 @cython.no_gc
 cdef class Entry:
     cdef object holder

@@ -1,9 +1,19 @@
+from typing import final
+
 from bridge.core.device import Device
 from bridge.core.errors import DeviceError
 
 LIBRARY: str
 
 class NotNowError(DeviceError): ...
+
+@final
+class Gpu: ...
+
+@final
+class Within:
+    def __enter__(self) -> None: ...
+    def __exit__(self, _kind: object, _error: object, _traceback: object) -> None: ...
 
 def use_library(library: object) -> None: ...
 def check_available(device: Device) -> None: ...

@@ -21,6 +21,7 @@ cdef object postponed = deque()
 
 
 @cython.final
+@cython.internal
 @cython.no_gc
 @cython.freelist(8)
 cdef class Lease:

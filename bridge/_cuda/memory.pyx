@@ -18,6 +18,7 @@ from bridge.core.errors import DeviceError
 
 
 @cython.final
+@cython.internal
 @cython.no_gc
 cdef class Allocation:
     cdef cu_address address

@@ -1,4 +1,6 @@
 """Reads a CuPy array from its attributes, which unlike its `__dlpack__` orders and records nothing."""
+cimport cython
+
 from bridge._cuda.interface cimport read_strided
 from bridge._cuda.streams cimport stream_of
 from bridge.core.abi cimport DL_CUDA, dl_device
@@ -8,6 +10,7 @@ from bridge.core.tensor cimport STREAM_ORDERED, Tensor
 from bridge._cuda.foreign import cupy_stream
 
 
+@cython.final
 cdef class CupySource(Source):
     cdef object pooled
 

@@ -197,7 +197,7 @@ def test_a_million_hand_overs_do_not_grow():
                 torch.cuda._sleep(CYCLES)
             bridge.to(x, "cupy")
             peak = max(peak, bridge.live_count() - before)
-    assert peak < 10_000  # Each of the 4,096 that may wait is two storages.
+    assert peak < 10_000  # 4,096 may wait, and the reaper may be letting go of as many.
     assert soon(lambda: bridge.live_count() <= before)
 
 
