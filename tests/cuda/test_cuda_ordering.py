@@ -17,7 +17,7 @@ from scene import (
 )
 
 import bridge
-from bridge import _cuda
+from bridge import _cuda, frameworks
 
 
 def test_the_stand_in_shows_a_missing_wait(driver):
@@ -87,6 +87,16 @@ def test_a_bare_handle_may_be_destroyed_and_its_number_used_again(driver):
     successor = driver.new_stream(handle=producer.stream.handle)
     _capsule = tensor.__dlpack__(stream=successor.handle)
     assert read_now(driver, successor, producer.address) == WRITTEN
+
+
+def test_a_registered_target_may_keep_its_tensor(driver, monkeypatch):
+    monkeypatch.setattr(frameworks, "_registered", {})
+    bridge.register("keeper", lambda tensor: tensor, devices=["cuda"])
+    producer, consumer = Producer(driver, driver.new_stream()), driver.new_stream()
+    tensor = bridge.to(producer.tensor(owned=False), "keeper")
+    driver.destroy(producer.stream)
+    _capsule = tensor.__dlpack__(stream=consumer.handle)
+    assert read_now(driver, consumer, producer.address) == WRITTEN
 
 
 def test_viewing_again_takes_in_later_work_on_a_bare_handle(driver):
