@@ -71,7 +71,7 @@ class GraphFile:
         self.notes.append(f"{self.path!r}: {text}")
 
     def _choose_graph(self, data: mmap.mmap) -> Buffer:
-        for found in (binary_graphs(data), text_graphs(self.path, data)):
+        for found in (binary_graphs(data), text_graphs(self.path, data, self._note)):
             if graphs := list(islice(found, _MOST_META_GRAPHS + 1)):
                 break
         else:

@@ -20,17 +20,21 @@ except ModuleNotFoundError as error:
 
 __all__ = ["message_class", "text_format"]
 
-_GRAPH_FIELDS = [("node", 1, "NodeDef*"), ("library", 2, "FunctionDefLibrary"), ("versions", 4, "VersionDef")]
+_GRAPH_FIELDS = [("node", 1, "NodeDef*"), ("library", 2, "FunctionDefLibrary"), ("versions", 4, "Skipped")]
 
 # name, number, type. A star marks a repeated field.
 _MESSAGES = {
-    "Dim": [("size", 1, "int64")],
+    "Dim": [("size", 1, "int64"), ("name", 2, "bytes")],
+    "Skipped": [],
     "TensorShapeProto": [("dim", 2, "Dim*"), ("unknown_rank", 3, "bool")],
     "TensorProto": [
         ("dtype", 1, "DataType"),
         ("tensor_shape", 2, "TensorShapeProto"),
+        ("version_number", 3, "int32"),
         ("tensor_content", 4, "bytes"),
         ("string_val", 8, "bytes*"),
+        ("resource_handle_val", 14, "Skipped*"),
+        ("variant_val", 15, "Skipped*"),
         *((name, number, kind if kind == "bytes" else f"{kind}*") for name, number, kind, _ in VALUE_FIELDS),
     ],
     "AttrValue": [
@@ -44,7 +48,6 @@ _MESSAGES = {
     "OpDef": [("name", 1, "string")],
     "FunctionDef": [("signature", 1, "OpDef"), ("node_def", 3, "NodeDef*")],
     "FunctionDefLibrary": [("function", 1, "FunctionDef*")],
-    "VersionDef": [],
     "GraphDef": _GRAPH_FIELDS,
     "MetaInfoDef": [("tags", 4, "string*")],
     "MetaGraphDef": [("meta_info_def", 1, "MetaInfoDef"), ("graph_def", 2, "GraphDef")],

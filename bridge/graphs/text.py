@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from bridge.core.errors import FormatError
@@ -13,26 +13,55 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 _FIRST_FIELD = rb"(?:\xef\xbb\xbf)?\s*(?:#[^\r\n]*[\r\n]\s*)*[a-z_]\w*\s*[:{<\[#]"
-# Comments and strings are matched so that the brackets inside them are not.
-_BRACKETS = r"""([{<])|([}>])|#.*|"[^"\\]*(?:\\.[^"\\]*)*"?|'[^'\\]*(?:\\.[^'\\]*)*'?"""
 _LONGEST_PREAMBLE = 1 << 20
+# A field's name, or a bracket. Comments and strings are matched so that what they hold is not.
+_OUTLINE = r"""\b(\w+)\s*(?=[:{<])|([{<])|([}>])|#.*|"[^"\\]*(?:\\.[^"\\]*)*"?|'[^'\\]*(?:\\.[^'\\]*)*'?"""
 
 
-def _within_nesting_limit(lines: Iterable[str]) -> Iterator[str]:
-    """protobuf's parser recurses without a limit, even through fields that it skips."""
-    find_brackets = re.compile(_BRACKETS).findall
-    depth = 0
+def _lines_of(path: str) -> Iterator[str]:
+    with open(path, encoding="utf-8-sig") as file:
+        try:
+            yield from file
+        except UnicodeDecodeError:
+            raise FormatError("The text is not UTF-8. Save it as UTF-8.") from None
+
+
+def _watched(lines: Iterable[str], note: Callable[[str], None]) -> Iterator[str]:
+    """Does two things that protobuf's parser does not, on the way to it.
+
+    It limits the nesting, and tells of a skipped field inside a tensor, where a misspelling gives zeros.
+    """
+    from bridge.graphs.schema import message_class
+
+    known_inside = {
+        field: set(message_class(message).DESCRIPTOR.fields_by_name)
+        for field, message in (
+            ("tensor", "TensorProto"),
+            ("tensor_shape", "TensorShapeProto"),
+            ("dim", "Dim"),
+        )
+    }
+    outline = re.compile(_OUTLINE).findall
+    enclosing: list[set[str] | None] = []
+    field = ""
     for number, line in enumerate(lines, 1):
-        for opening, closing in find_brackets(line):
-            depth += len(opening) - len(closing)
-            if depth > DEEPEST_NESTING:
-                raise FormatError(f"line {number}: Messages are nested more than {DEEPEST_NESTING} deep.")
+        for name, opening, closing in outline(line):
+            if opening:
+                if len(enclosing) == DEEPEST_NESTING:
+                    raise FormatError(f"line {number}: Messages are nested more than {DEEPEST_NESTING} deep.")
+                enclosing.append(known_inside.get(field))
+            elif closing:
+                del enclosing[-1:]
+            elif name and enclosing and (known := enclosing[-1]) and name not in known:
+                note(f"line {number}: Skipped the unknown field {quoted(name)} of a tensor or its shape.")
+                known.add(name)
+            field = name
         yield line
-    if depth > 0:
+    if enclosing:
         raise FormatError(f"The text is truncated: it ends on line {number}, inside a message.")
 
 
-def text_graphs(path: str, data: Buffer) -> Iterator[tuple[list[str], Buffer]]:
+def text_graphs(path: str, data: Buffer, note: Callable[[str], None]) -> Iterator[tuple[list[str], Buffer]]:
     """Yields the tags and the bytes of each GraphDef, which are none if this is some other format."""
     if not re.match(_FIRST_FIELD, memoryview(data)[:_LONGEST_PREAMBLE]):
         return
@@ -41,13 +70,10 @@ def text_graphs(path: str, data: Buffer) -> Iterator[tuple[list[str], Buffer]]:
     message = message_class("TextFile")()
     parse_lines = text_format.ParseLines  # type: ignore[attr-defined]  # Public, but missing from the stubs.
     try:
-        with open(path, encoding="utf-8-sig") as lines:
-            parse_lines(_within_nesting_limit(lines), message, allow_unknown_field=True)
-    except UnicodeDecodeError:
-        raise FormatError("The text is not UTF-8. Save it as UTF-8.") from None
+        parse_lines(_watched(_lines_of(path), note), message, allow_unknown_field=True)
     except text_format.ParseError as error:
         # The message quotes the whole line, which may be a whole tensor, before it gives the cause.
-        cause = str(error).rpartition("': ")[2]
+        cause = re.sub(r"(?s)^\d+:\d+ : ('.*': )?", "", str(error))
         place = f"line {error.GetLine()}, column {error.GetColumn()}: " if error.GetLine() else ""
         raise FormatError(f"{place}The text does not parse: {quoted(cause)}") from None
 

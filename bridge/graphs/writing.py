@@ -70,8 +70,9 @@ def _as_bytes(item: object) -> bytes:
 
 
 def _strings(x: object) -> bytes:
+    if isinstance(x, numpy.ndarray):
+        _check_size(2 * x.size)  # Before a broadcast is expanded.
     array = numpy.asarray(x, dtype=object)
-    _check_size(2 * array.size)
     strings = [_as_bytes(item) for item in array.ravel()]
     _check_size(sum(map(len, strings)) + 2 * array.size)
     return _tensor_proto(DataType.DT_STRING, array.shape, string_val=strings)
@@ -88,6 +89,8 @@ def _content(tensor: Tensor, dtype: DataType) -> NDArray[Any]:
 
 
 def _numbers(tensor: Tensor) -> tuple[DataType, bytes, Any]:
+    if tensor.dtype.lanes > 1:
+        tensor = as_tensor(to(tensor, "numpy"))  # PyTorch's pairs of FP4 come apart.
     element = tensor.dtype
     dtype = element.tf
     if dtype is None:

@@ -38,6 +38,8 @@ def random_array(data, dtype, shape):
 
 
 def bits(array, dtype):
+    if tf.is_tensor(array):
+        array = numpy.asarray(array.numpy())
     raw = numpy.frombuffer(numpy.asarray(array).tobytes(), numpy.uint8)
     return tuple(array.shape), (raw & value_bits(dtype)).tobytes()
 

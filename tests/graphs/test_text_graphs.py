@@ -6,6 +6,8 @@ from support.process import output_of
 
 from bridge import FormatError, TensorSpec, load_constants, load_inputs
 
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
 CLEAN = r"""node {
   name: "x"
   op: "Placeholder"
@@ -29,7 +31,7 @@ library { function {
   }
 } }
 """
-UNKNOWN = 'node { name: "n" op: "New" new: [1, 2] newer < a: A_B [a.b/c.D] { e: "}" } > }\n'
+UNKNOWN = 'node { name: "n" op: "New" new: [1, 2] newer < a: A_B [type.example.com/c.D] { e: "}" } > }\n'
 
 
 @pytest.mark.parametrize(
@@ -71,6 +73,11 @@ def test_an_empty_graph_has_no_constants(saved):
     assert load_constants(saved("versions { producer: 27 }")) == {}
 
 
+def test_a_misspelt_field_of_a_tensor_is_skipped_aloud(saved):
+    with pytest.warns(UserWarning, match="line 20: Skipped the unknown field 'flaot_val'"):
+        assert numpy.asarray(load_constants(saved(CLEAN.replace("float_val", "flaot_val")))["f/é"]) == 0
+
+
 def nested(depth):
     return "node {" + "a {\n" * (depth - 1) + "}" * depth
 
@@ -103,6 +110,7 @@ def test_bad_text_gets_a_short_printable_error(saved, text, cause):
     assert len(str(caught.value)) < 600
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_damaged_text_gives_a_value_or_a_format_error(saved):
     rng = random.Random(0)
     pieces = [

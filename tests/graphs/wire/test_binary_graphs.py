@@ -188,14 +188,15 @@ def test_an_empty_file_a_device_and_a_missing_file(saved, tmp_path):
 
 
 def test_binary_needs_neither_tensorflow_nor_protobuf_and_the_rest_says_so(saved):
+    text = str(saved("node {}"))
     code = f"""
         import sys
         sys.modules.update(dict.fromkeys(["tensorflow", "google", "ml_dtypes", "torch"]))
         import bridge
         print(list(bridge.load_constants({str(saved(GRAPH))!r})), bridge.from_tensor_proto({ONE!r}).shape)
-        for call in (lambda: bridge.to_tensor_proto("a"), lambda: bridge.load_inputs({str(saved("node {}"))!r})):
+        for call in (bridge.to_tensor_proto, bridge.load_inputs):
             try:
-                call()
+                call({text!r})
             except ModuleNotFoundError as error:
                 print("dlpack-bridge[graphs]" in str(error))
     """

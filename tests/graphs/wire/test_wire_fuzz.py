@@ -1,4 +1,4 @@
-"""Damaged messages give a value or a clear error. BRIDGE_FUZZ_ROUNDS and BRIDGE_FUZZ_SEED make a longer run."""
+"""Damaged messages give a value or a clear error. BRIDGE_FUZZ_ROUNDS and BRIDGE_FUZZ_SEED vary the run."""
 
 import os
 import random
