@@ -31,7 +31,8 @@ def add_layer(graph, index, value):
 
 
 def write_graph(path, layers, values):
-    with path.open("wb") as file:
+    # Large writes leave large pages in the file cache, which is the worst case for resident memory.
+    with path.open("wb", buffering=64 * MB) as file:
         # Graphs that follow one another parse as one, so it need never be in memory whole.
         for start in range(0, layers, 100):
             graph = GraphDef()

@@ -81,12 +81,30 @@ static inline wire_status wire_skip_group(wire_span *span, uint32_t number) {
     return WIRE_OK;
 }
 
-static inline wire_status wire_next(wire_span *span, wire_field *field) {
-    if (span->at == span->end) return WIRE_END;
+static wire_status wire_next_of_any_form(wire_span *span, wire_field *field) {
     wire_status status = wire_step(span, field);
     if (status != WIRE_OK) return status;
     if (field->type == WIRE_GROUP) return wire_skip_group(span, field->number);
     return field->type == WIRE_GROUP_END ? WIRE_BAD_TAG : WIRE_OK;
+}
+
+static inline wire_status wire_next(wire_span *span, wire_field *field) {
+    size_t left = wire_length(*span);
+    if (left == 0) return WIRE_END;
+    /* Nearly every field has a one-byte tag, and then a one-byte length or value. */
+    const uint8_t *at = span->at;
+    uint8_t tag = at[0], value = left > 1 ? at[1] : 0x80;
+    if (tag >= 8 && (tag | value) < 0x80) {
+        if ((tag & 7) == WIRE_BYTES && value <= left - 2) {
+            *field = (wire_field){tag >> 3, WIRE_BYTES, value, {at + 2, span->at = at + 2 + value}};
+            return WIRE_OK;
+        }
+        if ((tag & 7) == WIRE_VARINT) {
+            *field = (wire_field){tag >> 3, WIRE_VARINT, value, {at + 1, span->at = at + 2}};
+            return WIRE_OK;
+        }
+    }
+    return wire_next_of_any_form(span, field);
 }
 
 #endif

@@ -5,18 +5,11 @@ from bridge.graphs.graph_fields cimport (
     META_GRAPH_DEF, META_INFO, MODEL_META_GRAPH, NODE_NAME, NODE_OP, SIGNATURE_NAME, VERSIONS_PRODUCER,
 )
 from bridge.graphs.wire cimport (
-    WIRE_CUT, WIRE_END, WIRE_OK, hold_bytes, is_bytes, is_varint, next_field, peek, quoted, raise_fault,
-    submessage, text_of, wire_field, wire_length, wire_next, wire_span, wire_status,
+    WIRE_CUT, WIRE_END, WIRE_OK, hold_bytes, is_bytes, is_varint, lenient_text_of, next_field, peek, quoted,
+    raise_fault, submessage, text_of, wire_field, wire_next, wire_status,
 )
 
 from bridge.core.errors import FormatError
-
-# Each wraps the one before it.
-cdef enum level_t:
-    GRAPH_DEF
-    META_GRAPH
-    SAVED_MODEL
-    FOREIGN
 
 
 cdef bint is_name(wire_span span) noexcept:
@@ -69,10 +62,9 @@ cdef str node_cut_short(wire_span message, level_t level):
         return node_cut_short(field.body, META_GRAPH)
     if level == META_GRAPH and is_bytes(&field, META_GRAPH_DEF):
         return node_cut_short(field.body, GRAPH_DEF)
-    if level != GRAPH_DEF or not is_bytes(&field, GRAPH_NODE):
-        return ""
-    cdef wire_span name = peek(field.body, NODE_NAME)
-    return name.at[:wire_length(name)].decode("utf-8", "replace") if name.at != name.end else ""
+    if level == GRAPH_DEF and is_bytes(&field, GRAPH_NODE):
+        return lenient_text_of(peek(field.body, NODE_NAME))
+    return ""
 
 
 cdef int check_whole(wire_span message, level_t level) except -1:
@@ -104,10 +96,11 @@ def binary_graphs(data, /):
     cdef level_t level = level_of(file)
     if level == FOREIGN:
         return
-    check_whole(file, level)
     if level == GRAPH_DEF:
-        yield [], data
-    elif level == META_GRAPH:
+        yield [], data  # The scan of its nodes will find whether it is whole.
+        return
+    check_whole(file, level)
+    if level == META_GRAPH:
         yield tagged_graph(file, file, memoryview(data))
     else:
         while next_field(&rest, &field):

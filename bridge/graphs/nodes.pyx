@@ -5,15 +5,17 @@ from libc.string cimport memcmp, strlen
 
 from bridge.core.device cimport host
 from bridge.core.tensor cimport draft_t, start_draft
+from bridge.graphs.binary cimport GRAPH_DEF, check_whole
 from bridge.graphs.graph_fields cimport (
     ATTR_PLACEHOLDER, ATTR_SHAPE, ATTR_TENSOR, ATTR_TYPE, ENTRY_KEY, ENTRY_VALUE, FUNCTION_NODE,
     FUNCTION_SIGNATURE, GRAPH_LIBRARY, GRAPH_NODE, LIBRARY_FUNCTION, NODE_ATTR, NODE_NAME, NODE_OP,
     SIGNATURE_NAME,
 )
+from bridge.graphs.pages cimport Pages
 from bridge.graphs.tensor_proto cimport Origin, dtype_name, origin_of, read_shape, read_tensor
 from bridge.graphs.wire cimport (
-    absent, is_bytes, is_varint, next_field, peek, quoted, submessage, text_of, wire_field, wire_length,
-    wire_span,
+    WIRE_END, WIRE_OK, absent, is_bytes, is_varint, lenient_text_of, next_field, peek, quoted, submessage,
+    text_of, wire_field, wire_length, wire_next, wire_span, wire_status,
 )
 
 from bridge.core.errors import FormatError
@@ -55,28 +57,34 @@ cdef tuple read_placeholder(wire_span node):
 @cython.final
 cdef class Scan:
     cdef Origin origin
+    cdef Pages pages
     cdef bint for_constants
     cdef dict found
     cdef dict left_out
 
     def __cinit__(self, graph, bint for_constants):
-        self.origin, self.for_constants, self.found, self.left_out = origin_of(graph), for_constants, {}, {}
+        self.origin, self.pages = origin_of(graph), Pages(graph)
+        self.for_constants, self.found, self.left_out = for_constants, {}, {}
 
     cdef int read_graph(self) except -1:
         cdef wire_field field, entry
         cdef wire_span graph = self.origin.span
-        while next_field(&graph, &field):
+        cdef wire_status status = wire_next(&graph, &field)
+        while status == WIRE_OK:
             if is_bytes(&field, GRAPH_NODE):
                 self.read_node(field.body, "")
             elif self.for_constants and is_bytes(&field, GRAPH_LIBRARY):
                 while next_field(&field.body, &entry):
                     if is_bytes(&entry, LIBRARY_FUNCTION):
                         self.read_function(entry.body)
-        return 0
+            status = wire_next(&graph, &field)
+        if status != WIRE_END:
+            check_whole(self.origin.span, GRAPH_DEF)
+        return self.pages.finish()
 
     cdef int read_function(self, wire_span function) except -1:
         cdef wire_field field
-        cdef wire_span name = peek(submessage(function, FUNCTION_SIGNATURE), SIGNATURE_NAME)
+        cdef wire_span name = peek(peek(function, FUNCTION_SIGNATURE), SIGNATURE_NAME)
         if wire_length(name) > LONGEST_FUNCTION_NAME:
             raise FormatError(
                 f"The name of function {quoted(text_of(name))} is over {<int>LONGEST_FUNCTION_NAME} bytes."
@@ -102,8 +110,8 @@ cdef class Scan:
             elif equals(op, b"Placeholder") or equals(op, b"PlaceholderV2"):
                 self.add(text_of(name), read_placeholder(node))
         except FormatError as error:
-            raise FormatError(f"node {quoted(prefix + text_of(name))}: {error}") from None
-        return 0
+            raise FormatError(f"node {quoted(prefix + lenient_text_of(name))}: {error}") from None
+        return self.pages.passed(node.end)
 
     cdef int read_constant(self, wire_span node, str key) except -1:
         cdef int32_t dtype

@@ -30,6 +30,7 @@ cdef int raise_fault(wire_status status, const wire_field *field) except -1
 cdef wire_span submessage(wire_span message, uint32_t number) except *
 cdef wire_span peek(wire_span message, uint32_t number) noexcept
 cdef str text_of(wire_span span)
+cdef str lenient_text_of(wire_span span)
 cpdef str quoted(str name)
 
 

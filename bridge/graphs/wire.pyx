@@ -64,8 +64,14 @@ cdef wire_span peek(wire_span message, uint32_t number) noexcept:
 cdef str text_of(wire_span span):
     try:
         return (<const char *>span.at)[:wire_length(span)].decode() if span.at != span.end else ""
-    except UnicodeDecodeError as error:
-        raise FormatError(f"The name {quoted(error.object.decode(errors='replace'))} is not UTF-8.") from None
+    except UnicodeDecodeError:
+        raise FormatError(f"The name {quoted(lenient_text_of(span))} is not UTF-8.") from None
+
+
+cdef str lenient_text_of(wire_span span):
+    """Enough of it for an error to quote, whatever its bytes."""
+    cdef size_t length = min(wire_length(span), <size_t>(4 * LONGEST_QUOTE + 1))
+    return (<const char *>span.at)[:length].decode("utf-8", "replace") if length else ""
 
 
 cpdef str quoted(str name):

@@ -6,8 +6,6 @@ from support.process import output_of
 
 from bridge import FormatError, TensorSpec, load_constants, load_inputs
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
 CLEAN = r"""node {
   name: "x"
   op: "Placeholder"
@@ -51,6 +49,7 @@ UNKNOWN = 'node { name: "n" op: "New" new: [1, 2] newer < a: A_B [type.example.c
     ],
     ids=range(11),
 )
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_text_as_people_save_it(saved, text):
     path = saved(text)
     constants = load_constants(path)

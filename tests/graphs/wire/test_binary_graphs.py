@@ -88,6 +88,14 @@ if sys.platform == "linux":
         del weights
         assert mappings() == []
 
+    @each_wrapper
+    def test_loading_leaves_none_of_the_file_resident(saved, wrap):
+        block = dense(numpy.ones(100_000, "float32"))
+        path = saved(wrap(b"".join(const(f"w{index}", block) for index in range(30))))
+        constants = load_constants(path)
+        assert re.search(rf"(?s){path}\n.*?\nRss: +(\d+)", Path("/proc/self/smaps").read_text())[1] == "0"
+        assert all(numpy.asarray(constant).all() for constant in constants.values())
+
 
 def test_what_cannot_be_read_is_left_out_by_name(saved):
     graph = (
