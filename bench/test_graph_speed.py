@@ -74,6 +74,18 @@ def test_load_constants(race, graphs, graph, aim):
     race(f"load_constants, {graph}", "load_constants(path)", {"with_tensorflow(path)": aim}, names, rounds=7)
 
 
+def first_load_seconds(path):
+    code = f"""
+        from time import perf_counter
+        from bridge import load_constants
+
+        start = perf_counter()
+        constants = load_constants({str(path)!r})
+        print(perf_counter() - start)
+    """
+    return float(output_of(code))
+
+
 @pytest.mark.parametrize(
     ("graph", "tenfold"),
     [
@@ -85,7 +97,11 @@ def test_load_constants(race, graphs, graph, aim):
 def test_growth(figure, graphs, graph, tenfold):
     names = {"load": bridge.load_constants, "small": graphs[graph], "large": graphs[tenfold]}
     small, large = best_seconds(["load(small)", "load(large)"], names, rounds=9)
-    figure(f"load_constants, time for {tenfold} over {graph}", f"{large / small:.1f}x", "at most 10x")
+    # A repeated small load has the advantage of memory that the last one left in the allocator and the cache.
+    laps = [(first_load_seconds(graphs[graph]), first_load_seconds(graphs[tenfold])) for _ in range(5)]
+    first_small, first_large = map(min, zip(*laps, strict=True))
+    ratios = f"{first_large / first_small:.1f}x in a new process, {large / small:.1f}x repeated"
+    figure(f"load_constants, time for {tenfold} over {graph}", ratios, "at most 10x")
 
 
 def test_resident_memory(figure, graphs):
