@@ -78,7 +78,8 @@ def text_graphs(path: str, data: Buffer, note: Callable[[str], None]) -> Iterato
         raise FormatError(f"{place}The text does not parse: {quoted(cause)}") from None
 
     graphs = [(list(meta.meta_info_def.tags), meta.graph_def) for meta in message.meta_graphs]
-    if not graphs and message.ListFields():
+    # Other formats have a field called "node" too, but no op in it.
+    if not graphs and message.ListFields() and all(node.op for node in message.node[:1]):
         graphs = [([], message.graph_def if message.HasField("graph_def") else message)]
     for tags, graph in graphs:
         # Writable, as the mapping of a binary file is.

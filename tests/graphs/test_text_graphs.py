@@ -78,7 +78,7 @@ def test_a_misspelt_field_of_a_tensor_is_skipped_aloud(saved):
 
 
 def nested(depth):
-    return "node {" + "a {\n" * (depth - 1) + "}" * depth
+    return "node { op: 'NoOp' " + "a {\n" * (depth - 1) + "}" * depth
 
 
 def test_nesting_up_to_the_limit_is_read(saved):
@@ -97,9 +97,10 @@ def test_nesting_up_to_the_limit_is_read(saved):
         (CLEAN.replace('"w"', '"\x1b' + "w" * 9999), "line 8.*missing ending quote"),
         (CLEAN.encode("latin-1"), "not UTF-8"),
         ("model { name: 'ssd' }", "not a GraphDef"),
+        ("node { calculator: 'Flow' }", "not a GraphDef"),
         ("name: ci\non:\n  - push\n", "does not parse"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_bad_text_gets_a_short_printable_error(saved, text, cause):
     path = saved(text)
