@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _FIRST_FIELD = rb"(?:\xef\xbb\xbf)?\s*(?:#[^\r\n]*[\r\n]\s*)*[a-z_]\w*\s*[:{<\[#]"
 _LONGEST_PREAMBLE = 1 << 20
+_ESCAPES_PER_STRING = 1000
 # A field's name, or a bracket. Comments and strings are matched so that what they hold is not.
 _OUTLINE = r"""\b(\w+)\s*(?=[:{<])|([{<])|([}>])|#.*|"[^"\\]*(?:\\.[^"\\]*)*"?|'[^'\\]*(?:\\.[^'\\]*)*'?"""
 
@@ -21,9 +22,29 @@ _OUTLINE = r"""\b(\w+)\s*(?=[:{<])|([{<])|([}>])|#.*|"[^"\\]*(?:\\.[^"\\]*)*"?|'
 def _lines_of(path: str) -> Iterator[str]:
     with open(path, encoding="utf-8-sig") as file:
         try:
-            yield from file
+            yield from map(_with_short_strings, file)
         except UnicodeDecodeError:
             raise FormatError("The text is not UTF-8. Save it as UTF-8.") from None
+
+
+def _with_short_strings(line: str) -> str:
+    """Cuts long strings into adjacent ones, which mean the same.
+
+    A regular expression, ours or protobuf's, takes some 300 bytes of memory for each escape in a string.
+    """
+    if len(line) < _ESCAPES_PER_STRING:
+        return line
+    pieces, cut, position = [], 0, 0
+    find_start = re.compile("[\"'#]").search
+    while (start := find_start(line, position)) and (quote := start[0]) != "#":
+        run = re.compile(rf"[^{quote}\\]*(?:\\.[^{quote}\\]*){{0,{_ESCAPES_PER_STRING}}}(?=(\\.)?)").match
+        position = start.end()
+        while (piece := run(line, position)) and piece[1]:  # Another escape follows.
+            position = piece.end()
+            pieces += [line[cut:position], f"{quote} {quote}"]
+            cut = position
+        position = piece.end() + 1 if piece else len(line)
+    return "".join([*pieces, line[cut:]])
 
 
 def _watched(lines: Iterable[str], note: Callable[[str], None]) -> Iterator[str]:

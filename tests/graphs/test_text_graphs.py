@@ -1,7 +1,9 @@
 import random
+import tracemalloc
 
 import numpy
 import pytest
+from google.protobuf import text_encoding
 from support.process import output_of
 
 from bridge import FormatError, TensorSpec, load_constants, load_inputs
@@ -75,6 +77,20 @@ def test_an_empty_graph_has_no_constants(saved):
 def test_a_misspelt_field_of_a_tensor_is_skipped_aloud(saved):
     with pytest.warns(UserWarning, match="line 20: Skipped the unknown field 'flaot_val'"):
         assert numpy.asarray(load_constants(saved(CLEAN.replace("float_val", "flaot_val")))["f/é"]) == 0
+
+
+@pytest.mark.parametrize("quote", "\"'")
+def test_long_content_is_read_whole_in_memory_near_its_own_size(saved, quote):
+    content = bytes(random.Random(0).choices(b"\0\xff\\\"'#7{", k=100_000))
+    literal = quote + text_encoding.CEscape(content, False) + quote
+    text = CLEAN.replace("size: 3", f"size: {len(content)}").replace(r'"\001#\x7b"', f"'' {literal}")
+    path = saved(f"# it's {literal}\n{text}")
+    assert numpy.asarray(load_constants(path)["w"]).tobytes() == content
+    tracemalloc.start()
+    load_constants(path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 10 * len(text)
 
 
 def nested(depth):
