@@ -18,6 +18,15 @@
 enum { MAX_NESTED_DROPS = 16 };
 enum { HUGE_PAGE_THRESHOLD = 4 << 20 };
 
+/* Storages that held an object are kept for reuse, under the GIL. They stay counted in `live`. */
+#if defined(Py_GIL_DISABLED) || defined(__SANITIZE_ADDRESS__)
+enum { MAX_SPARES = 0 };
+#else
+enum { MAX_SPARES = 32 };
+#endif
+static storage_t *spares;
+static int spare_count;
+
 typedef struct {
     int depth;
     storage_t *waiting;
@@ -37,6 +46,23 @@ static storage_t *start(storage_t *storage) {
 }
 
 storage_t *storage_new(size_t room) { return start(PyMem_RawMalloc(sizeof(storage_t) + room)); }
+
+static void drop_object(void *owner) { Py_DECREF((PyObject *)owner); }
+
+storage_t *storage_hold(PyObject *owner) {
+    storage_t *storage = spares;
+    if (storage != NULL) {
+        spares = storage->next_waiting;
+        spare_count--;
+        atomic_store_explicit(&storage->references, 1, memory_order_relaxed);
+    } else if ((storage = storage_new(0)) == NULL) {
+        return NULL;
+    }
+    storage->owner = Py_NewRef(owner);
+    storage->drop = drop_object;
+    storage->needs_python = true;
+    return storage;
+}
 
 /* Page faults are most of the cost of filling a large fresh block. */
 static void prefer_huge_pages(void *data, size_t nbytes) {
@@ -68,7 +94,18 @@ static inline void destroy(storage_t *storage, bool attached) {
 }
 
 void storage_release(storage_t *storage, bool attached) {
-    if (atomic_fetch_sub_explicit(&storage->references, 1, memory_order_acq_rel) != 1) return;
+    /* Nobody can race the only holder. */
+    if (atomic_load_explicit(&storage->references, memory_order_acquire) != 1 &&
+        atomic_fetch_sub_explicit(&storage->references, 1, memory_order_acq_rel) != 1)
+        return;
+    /* The usual case: the object lives on, so letting go of it runs no code. */
+    if (attached && spare_count < MAX_SPARES && storage->drop == drop_object && Py_REFCNT(storage->owner) > 1) {
+        drop_object(storage->owner);
+        storage->next_waiting = spares;
+        spares = storage;
+        spare_count++;
+        return;
+    }
     /* Volatile, or the compiler looks the thread's copy up again after every call. */
     drop_stack *volatile stack = &drops;
     if (stack->depth == MAX_NESTED_DROPS) {
@@ -85,4 +122,4 @@ void storage_release(storage_t *storage, bool attached) {
     stack->depth--;
 }
 
-size_t storage_live_count(void) { return live; }
+size_t storage_live_count(void) { return live - (size_t)spare_count; }

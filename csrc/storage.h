@@ -1,4 +1,4 @@
-/* Counted ownership of memory. Every function may be called from any thread, without the GIL. */
+/* Counted ownership of memory. Unless it says otherwise, a function may be called without the GIL. */
 #ifndef BRIDGE_STORAGE_H
 #define BRIDGE_STORAGE_H
 
@@ -23,6 +23,9 @@ storage_t *storage_new(size_t room);
 /* The same, with `owner` pointing to `nbytes` of memory aligned to STORAGE_ALIGNMENT. */
 storage_t *storage_allocate(size_t nbytes, bool zeroed);
 
+/* A storage that keeps `owner` alive, or null. Needs the GIL. */
+storage_t *storage_hold(PyObject *owner);
+
 static inline storage_t *storage_retain(storage_t *storage) {
     atomic_fetch_add_explicit(&storage->references, 1, memory_order_relaxed);
     return storage;
@@ -31,6 +34,7 @@ static inline storage_t *storage_retain(storage_t *storage) {
 /* `attached` promises that the caller holds the GIL, which saves asking for it. */
 void storage_release(storage_t *storage, bool attached);
 
+/* Needs the GIL. */
 size_t storage_live_count(void);
 
 #endif

@@ -1,7 +1,7 @@
 """Makes a container like a given one, of the same type and with its attributes, around new contents."""
 
 import copy
-import dataclasses
+import operator
 from collections import ChainMap, UserDict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,7 +19,7 @@ def sequence(original: Sequence[Any], items: list[Any]) -> Any:
         rebuilt = copy.copy(original)
         rebuilt[:] = items
         return rebuilt
-    if all(new is old for new, old in zip(items, original, strict=True)):
+    if all(map(operator.is_, items, original)):
         return original
     # A tuple class written in Python may have any constructor; those written in C take a sequence.
     written_in_c = hasattr(kind, "n_sequence_fields")
@@ -55,6 +55,8 @@ def mapping(original: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
 
 
 def fields_of(instance: Any) -> list[tuple[str, Any]]:
+    import dataclasses  # Slow to import, and loaded already if there is an instance.
+
     names = [field.name for field in dataclasses.fields(instance)]
     return [(name, getattr(instance, name)) for name in names if hasattr(instance, name)]
 

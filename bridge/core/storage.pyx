@@ -1,6 +1,6 @@
 """The owners of memory: objects, buffer exports, DLPack structs and our own allocations."""
 from cpython.buffer cimport PyBuffer_Release, PyObject_GetBuffer
-from cpython.ref cimport Py_DECREF, Py_INCREF
+from cpython.ref cimport Py_DECREF
 
 import atexit
 import os
@@ -11,6 +11,9 @@ cdef extern from "storage.h" nogil:
     storage_t *storage_new(size_t)
     storage_t *storage_allocate(size_t, bint)
     void storage_release(storage_t *, bint)
+
+cdef extern from "storage.h":
+    storage_t *storage_hold(object)
     size_t storage_live_count()
 
 cdef extern from "managed.h" nogil:
@@ -46,13 +49,10 @@ cdef void release(storage_t *storage, bint attached) noexcept nogil:
     storage_release(storage, attached)
 
 
-cdef void drop_object(void *owner) noexcept:
-    Py_DECREF(<object>owner)
-
-
 cdef storage_t *hold(owner) except NULL:
-    cdef storage_t *storage = adopt(<void *>owner, drop_object)
-    Py_INCREF(owner)
+    cdef storage_t *storage = storage_hold(owner)
+    if storage == NULL:
+        raise MemoryError
     return storage
 
 
