@@ -16,8 +16,15 @@ C_SOURCES = {
 }
 HEADERS = [path.as_posix() for folder in ("csrc", "bridge/include") for path in Path(folder).glob("*.h")]
 MSVC_FLAGS = ["/std:c11", "/experimental:c11atomics"]
-# These follow CFLAGS on the command line, so CFLAGS is repeated to have the last word.
-UNIX_FLAGS = ["-O2", "-g0", *shlex.split(os.environ.get("CFLAGS", ""))]
+UNIX_FLAGS = [
+    "-O2",
+    "-g0",
+    "-fvisibility=hidden",
+    "-fno-builtin-memset",  # Or GCC clears each new Tensor with `rep stos`, which is slow to start.
+    *(["-fno-plt"] if sys.platform == "linux" else []),
+    # These flags follow CFLAGS on the command line, so it is repeated to have the last word.
+    *shlex.split(os.environ.get("CFLAGS", "")),
+]
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
