@@ -27,9 +27,9 @@ _DESCRIPTOR = struct.Struct("i")
 
 
 def _send(channel: socket.socket, message: bytes, descriptor: int | None, *address: str) -> None:
-    rights = (
-        [] if descriptor is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, _DESCRIPTOR.pack(descriptor))]
-    )
+    rights = []
+    if descriptor is not None:
+        rights.append((socket.SOL_SOCKET, socket.SCM_RIGHTS, _DESCRIPTOR.pack(descriptor)))
     channel.sendmsg([message], rights, socket.MSG_NOSIGNAL, *address)
 
 
@@ -86,9 +86,7 @@ class _Courier:
                 inbox = _datagram_socket()
                 self._address = f"\0bridge-{os.urandom(12).hex()}"
                 inbox.bind(self._address)
-                threading.Thread(
-                    target=self._serve, args=(inbox,), name="bridge courier", daemon=True
-                ).start()
+                threading.Thread(target=self._serve, args=(inbox,), name="bridge", daemon=True).start()
                 self._inbox = inbox
         secret = os.urandom(16)
         self._waiting[secret] = segment

@@ -194,6 +194,10 @@ static inline BridgeManagedTensor *bridge_from_dl(struct DLManagedTensorVersione
 
 #ifdef __cplusplus
 }
+#endif
+
+/* `dtype` as a DLDataType or a BridgeDType. It is evaluated three times. */
+#ifdef __cplusplus
 #define BRIDGE_DTYPE_AS(Type, dtype) (Type{(dtype).code, (dtype).bits, (dtype).lanes})
 #else
 #define BRIDGE_DTYPE_AS(Type, dtype) ((Type){(dtype).code, (dtype).bits, (dtype).lanes})
