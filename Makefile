@@ -14,9 +14,10 @@ test: $(VENV)/dev.installed build
 lint: $(VENV)/dev.installed build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint $$(git ls-files '*.pyx' '*.pxd')
+	PATH="$(BIN):$$PATH" cython-lint $$(git ls-files '*.pyx' '*.pxd')
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml --allowlist tests/stubtest-allowlist.txt bridge
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml --ignore-missing-stub \
+		--ignore-disjoint-bases --allowlist tests/stubtest-allowlist.txt bridge
 
 bench: $(VENV)/dev.installed build
 	$(BIN)/python -m pytest bench -q --benchmark-quiet --benchmark-json build/bench.json

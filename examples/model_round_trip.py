@@ -1,6 +1,7 @@
 """Takes a model's weights from PyTorch to NumPy and back without a copy, beside the native calls."""
 
 import timeit
+from functools import partial
 
 import numpy
 import torch
@@ -26,7 +27,7 @@ for dtype in (torch.float32, torch.bfloat16):
     assert kept == len(state)
     for name, round_trip in ROUND_TRIPS.items():
         try:
-            seconds = min(timeit.repeat("round_trip(state)", globals=globals(), number=5, repeat=50)) / 5
+            seconds = min(timeit.repeat(partial(round_trip, state), number=5, repeat=50)) / 5
             print(f"  {name:24}{seconds * 1e6:6.0f} us")
         except (TypeError, RuntimeError, BufferError) as error:
             print(f"  {name:24}fails: {error}")

@@ -17,9 +17,8 @@ with tempfile.TemporaryDirectory() as folder:
 
 print(column.type, "->", bridge.explain(column, "torch"))
 embeddings = bridge.to(column, "torch")
-print(
-    f"{embeddings.dtype} {tuple(embeddings.shape)}; nearest to row 7 is row {(embeddings @ embeddings[7]).argmax()}"
-)
+nearest = (embeddings @ embeddings[7]).argmax()
+print(f"{embeddings.dtype} {tuple(embeddings.shape)}; nearest to row 7 is row {nearest}")
 assert numpy.array_equal(embeddings, written)
 
 # Arrow's memory is read-only, which PyTorch cannot mark. A promise not to write saves the copy.

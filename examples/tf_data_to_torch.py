@@ -25,7 +25,6 @@ for tf_batch in dataset:
     optimizer.step()
     losses.append(loss.item())
 
-print(
-    f"Loss went from {losses[0]:.2f} to {losses[-1]:.2f}. The last row was {batch['id'][-1].numpy().decode()}."
-)
+last_id = batch["id"][-1].numpy().decode()
+print(f"Loss went from {losses[0]:.2f} to {losses[-1]:.2f}. The last row was {last_id}.")
 assert losses[-1] < losses[0] / 2

@@ -1,10 +1,10 @@
 """Fails each allocation in turn, through the hook in CPython's own test module."""
 
+import _testcapi
 import gc
 import pickle
 from types import SimpleNamespace
 
-import _testcapi
 import numpy
 import pytest
 from support.dlpack import Producer

@@ -1,6 +1,7 @@
 """The command line: `python -m bridge` and `dlpack-bridge`."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -19,6 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, command in COMMANDS.items():
         command.add_arguments(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names in a graph may be in any script.
     try:
         status: int = COMMANDS[arguments.command].run(arguments)
     except (BridgeError, OSError, ModuleNotFoundError) as error:

@@ -18,7 +18,7 @@ cdef Tensor allocate(const dl_tensor *prototype, DType element, bint zeroed):
         cuda().attach_memory(tensor, zeroed)
         return tensor
     if wanted.device.device_type != DL_CPU:
-        raise DeviceError(f"Cannot allocate on {tensor.device}. Allocate there yourself, and use bridge.wrap.")
+        raise DeviceError(f"Cannot allocate on {tensor.device}. Allocate there yourself, then wrap it.")
     tensor.storage = new_memory(nbytes_of(tensor), zeroed)
     if tensor.storage == NULL:
         raise MemoryError(f"Cannot allocate {nbytes_of(tensor)} bytes for shape {tensor.shape} of {element}.")

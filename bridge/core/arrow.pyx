@@ -163,7 +163,7 @@ cdef class Column:
         if any([shape[1:] != shapes[0][1:] for shape in shapes]):
             raise ragged()
         shape = [sum([shape[0] for shape in shapes]), *shapes[0][1:]]
-        reason = "Arrow stores booleans as bits" if self.bit_packed else f"the column is in {len(parts)} chunks"
+        reason = "Arrow stores booleans as bits" if self.bit_packed else f"the column has {len(parts)} chunks"
         return pending_copy(self.element, shape, reason, partial(concatenate, parts, shape, self.element))
 
 
@@ -191,9 +191,9 @@ cdef object ragged():
 cdef object check_range(Chunk chunk, const array_t *array, start, count, int buffers, int children):
     """Checks that `count` slots from `start` exist and are not null. Returns their place in the buffers."""
     if array.n_buffers != buffers or array.n_children != children:
-        raise LayoutError(f"The Arrow array's n_buffers {array.n_buffers} or n_children does not fit its schema.")
+        raise LayoutError(f"Arrow's n_buffers ({array.n_buffers}) or n_children does not fit the schema.")
     if min(array.offset, start, count) < 0 or start + count > array.length:
-        raise LayoutError(f"The Arrow array's length {array.length} does not cover {count} values from {start}.")
+        raise LayoutError(f"An Arrow array of length {array.length} has no {count} values from {start}.")
     start += array.offset
     # null_count may be unknown, or count nulls that lie outside the slice.
     if array.null_count != 0 and array.buffers[0] != NULL:
@@ -218,7 +218,8 @@ cdef int check_stream(stream_t *stream, int status) except -1:
     cdef const char *message
     if status != 0:
         message = stream.get_last_error(stream)
-        raise LayoutError(f"The Arrow stream failed: {message.decode(errors='replace') if message else status}")
+        cause = message.decode(errors="replace") if message else status
+        raise LayoutError(f"The Arrow stream failed: {cause}")
     return 0
 
 

@@ -24,6 +24,8 @@ cdef extern from "numpy/arrayobject.h":
 cdef extern from "Python.h":
     enum:
         PY_LITTLE_ENDIAN
+    bint PyMemoryView_Check(PyObject *)
+    PyObject *PyMemoryView_GET_BASE(PyObject *)
 
 cnp.import_array()
 
@@ -55,6 +57,13 @@ cdef Tensor needing_copy(array, DType element, str reason):
     return pending_copy(element, array.shape, reason, partial(copy_ndarray, array, element))
 
 
+cdef inline storage_t *our_storage(PyObject *owner) noexcept:
+    """The storage behind one of our own exports, to be held in its place so that no chain builds up."""
+    if owner != NULL and PyMemoryView_Check(owner):
+        owner = PyMemoryView_GET_BASE(owner)
+    return (<Tensor>owner).storage if owner != NULL and type(<object>owner) is Tensor else NULL
+
+
 cpdef Tensor read_ndarray(obj):
     cdef draft_t draft
     cdef cnp.ndarray array = <cnp.ndarray>obj
@@ -67,11 +76,8 @@ cpdef Tensor read_ndarray(obj):
     ):
         return needing_copy(obj, element, f"byte strides {obj.strides} are not whole {element} elements")
     cdef Tensor tensor = describe(&draft.dl, element, 0 if cnp.PyArray_ISWRITEABLE(array) else READ_ONLY)
-    cdef PyObject *base = base_of(array)
-    if base != NULL and type(<object>base) is Tensor:
-        tensor.storage = storage_retain((<Tensor>base).storage)  # One of ours: build no chain.
-    else:
-        tensor.storage = hold(obj)
+    cdef storage_t *first = our_storage(base_of(array))
+    tensor.storage = hold(obj) if first == NULL else storage_retain(first)
     return tensor
 
 
@@ -104,7 +110,7 @@ cdef Tensor describe_buffer(const Py_buffer *buffer, DType element, uint32_t fla
     cdef draft_t draft
     if element is None:
         element = element_of(buffer)
-    if not 0 <= buffer.ndim <= MAX_RANK or (buffer.ndim and buffer.shape == NULL) or buffer.suboffsets != NULL:
+    if not 0 <= buffer.ndim <= MAX_RANK or (buffer.ndim and not buffer.shape) or buffer.suboffsets:
         raise LayoutError(f"The buffer is not a strided block of rank 0 to 64: its ndim is {buffer.ndim}.")
     if element is None or not draft_from_bytes(
         &draft, buffer.buf, buffer.ndim, buffer.shape, buffer.strides, element
@@ -117,14 +123,14 @@ cpdef Tensor read_buffer(exporter, uint32_t flags=0, element=None):
     """Holds the export. `element` is for exporters that have no format for their type."""
     cdef storage_t *storage = hold_buffer(exporter, PyBUF_RECORDS_RO if element is None else PyBUF_STRIDES)
     cdef Tensor tensor = None
+    cdef storage_t *first = our_storage(<PyObject *>exporter)
     try:
         tensor = describe_buffer(<Py_buffer *>storage.owner, <DType?>element if element else None, flags)
+        if tensor is not None:
+            tensor.storage = storage_retain(storage if first == NULL else first)
+            return tensor
     finally:
-        if tensor is None:
-            release(storage, True)
-    if tensor is not None:
-        tensor.storage = storage
-        return tensor
+        release(storage, True)
     # NumPy knows the rest of the format language, such as byte orders, strings and records.
     exported = memoryview(exporter)
     try:

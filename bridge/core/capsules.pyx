@@ -130,7 +130,7 @@ cdef const dl_exchange *exchange_table(cls) except? NULL:
     capsule = getattr(cls, "__dlpack_c_exchange_api__", None)
     if not PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
         return NULL
-    cdef dl_exchange_header *header = <dl_exchange_header *>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
+    header = <dl_exchange_header *>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
     while header != NULL and header.version.major != DL_MAJOR:
         header = header.prev_api
     return <dl_exchange *>header

@@ -132,5 +132,6 @@ cdef object convert_container(container, leaf_t leaf, void *context):
         error.args = (f"At {''.join(reversed(walk.path))}: {error}",)
         raise
     if walk.met_number and not walk.met_other:
-        raise TypeError(f"A {type(container).__name__} of plain numbers is not a tensor. Make an array of it first.")
+        kind = type(container).__name__
+        raise TypeError(f"A {kind} of plain numbers is not a tensor. Make an array of it first.")
     return result

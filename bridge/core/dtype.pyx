@@ -193,10 +193,12 @@ cdef DType from_name(str name):
 
 
 cdef DType from_framework(spec):
-    if isinstance(spec, type) and spec.__module__.partition(".")[0] in ("numpy", "ml_dtypes", "jax", "ctypes"):
+    package = spec.__module__.partition(".")[0] if isinstance(spec, type) else None
+    if package in ("numpy", "ml_dtypes", "jax", "ctypes"):
         try:
-            spec = numpy.dtype(spec)
-        except TypeError as error:
+            # Older releases of NumPy would guess a width for an abstract type such as numpy.floating.
+            spec = spec().dtype if package == "numpy" else numpy.dtype(spec)
+        except (TypeError, AttributeError) as error:
             raise DTypeError(f"{spec!r} is not a concrete dtype. Give one like numpy.float32.") from error
     if isinstance(spec, numpy.dtype):
         if not spec.isnative:
@@ -235,7 +237,7 @@ cdef DType as_dtype(spec):
 
 
 cdef dict by_enum = {
-    element.tf: element for element in by_name.values() if element.tf and (element.padded or element.bits >= 8)
+    known.tf: known for known in by_name.values() if known.tf and (known.padded or known.bits >= 8)
 }
 
 

@@ -22,7 +22,9 @@ cdef extern from *:
 cdef dl_exchange table
 
 
-cdef int allocator(dl_tensor *prototype, dl_managed **out, void *context, dl_set_error report) noexcept with gil:
+cdef int allocator(
+    dl_tensor *prototype, dl_managed **out, void *context, dl_set_error report
+) noexcept with gil:
     try:
         out[0] = export_managed(allocate(prototype, from_triple(prototype.dtype, False), False), 0)
     except BaseException as error:

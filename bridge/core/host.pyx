@@ -18,7 +18,9 @@ from bridge.core.errors import DeviceError, DTypeError, LayoutError
 cdef extern from "numpy/arrayobject.h":
     PyTypeObject PyArray_Type
     # Each steals a reference: to the dtype, and to the base.
-    object PyArray_NewFromDescr(PyTypeObject *, cnp.dtype, int, cnp.npy_intp *, cnp.npy_intp *, void *, int, void *)
+    object PyArray_NewFromDescr(
+        PyTypeObject *, cnp.dtype, int, cnp.npy_intp *, cnp.npy_intp *, void *, int, void *
+    )
     int PyArray_SetBaseObject(cnp.ndarray, object) except -1
 
 cnp.import_array()
@@ -41,7 +43,7 @@ cpdef object to_ndarray(Tensor tensor):
     """A NumPy array on the tensor's memory."""
     descr = to_numpy(tensor.element)
     if descr is None:
-        raise DTypeError(f"NumPy has no dtype for {tensor.element}. Use bitcast(), or bridge.to to unpack it.")
+        raise DTypeError(f"NumPy has no dtype for {tensor.element}. Bitcast it, or let bridge.to unpack it.")
     return ndarray_as(tensor, descr)
 
 

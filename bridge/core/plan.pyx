@@ -58,7 +58,9 @@ cdef inline uintptr_t alignment_needed(DType form, Target target) noexcept:
 
 
 cdef inline bint same_bytes(Tensor tensor, DType form) noexcept:
-    return form.padded == tensor.element.padded and (form.dl.lanes == tensor.dl.dtype.lanes or is_c_order(tensor))
+    if form.padded != tensor.element.padded:
+        return False
+    return form.dl.lanes == tensor.dl.dtype.lanes or is_c_order(tensor)
 
 
 cdef cause_t find_cause(
@@ -103,7 +105,7 @@ cdef DType make_plan(plan_t *plan, Tensor tensor, Target target, const request_t
     if not form.bit & target.accepted:
         form = target.form_of(form)
         if form is None:
-            raise DTypeError(f"{target.name} has no dtype for {tensor.element}. Cast it, or bitcast its view.")
+            raise DTypeError(f"{target.name} has no dtype for {tensor.element}. Cast it, or bitcast a view.")
         if form.dl.lanes != tensor.dl.dtype.lanes:
             check_lanes(tensor, form, target)
     if target.check is not None:

@@ -1,13 +1,13 @@
 from typing import Any, SupportsIndex
 
-from bridge.core.tensor import Shape, Tensor
+from bridge.core.tensor import _Shape, Tensor
 
 def wrap(
     data: object,
     dtype: object,
-    shape: Shape,
+    shape: _Shape,
     *,
-    strides: Shape | None = None,
+    strides: _Shape | None = None,
     offset: SupportsIndex = 0,
     nbytes: SupportsIndex | None = None,
     device: object = "cpu",

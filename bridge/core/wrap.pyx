@@ -118,8 +118,10 @@ def wrap(
     if strides is not None:
         set_strides(&draft, strides)
     draft.dl.byte_offset = byte_count(offset, "offset")
-    kind = type(data)
-    address = data if kind is int else None if kind is bytearray or kind is bytes else pointers.address_in(data)
+    if type(data) is bytearray or type(data) is bytes:
+        address = None
+    else:
+        address = data if type(data) is int else pointers.address_in(data)
     if address is None and not host_can_read(draft.dl.device):
         raise DeviceError(f"data is a host buffer, so it cannot be on {device_object(draft.dl.device)}.")
 
@@ -134,7 +136,7 @@ def wrap(
         else:
             locate_address(wrapped, address, nbytes)
         if wrapped.readonly and readonly is not None and not readonly:
-            raise LayoutError("readonly is False, but the buffer is read-only. Leave readonly out, or copy it.")
+            raise LayoutError("readonly is False, but the buffer is read-only. Leave it out, or copy first.")
         check_bounds(&draft, element, wrapped.nbytes, shape, strides)
         if deallocator is not None:
             function, argument = pointers.c_call(deallocator, arg)

@@ -8,7 +8,9 @@ from bridge.core.dtype cimport DType
 from bridge.core.ingest cimport Source
 from bridge.core.storage cimport adopt, drop_t, release, storage_retain, storage_t
 from bridge.core.target cimport Receiver
-from bridge.core.tensor cimport BY_CONVENTION, INTERNED, READ_ONLY, Tensor, describe, draft_t, implied, nbytes_of
+from bridge.core.tensor cimport (
+    BY_CONVENTION, INTERNED, READ_ONLY, Tensor, describe, draft_t, implied, nbytes_of,
+)
 
 cdef extern from "<stdbool.h>":
     ctypedef bint c_bool "bool"
@@ -20,8 +22,8 @@ cdef struct functions_t:
     void *(*handle_in)(object) noexcept
     object (*eager_tensor_around)(void *handle, c_bool is_packed)
     void *(*new_handle)(
-        void *context, const char *device, int dtype, const int64_t *dims, int ndim, void *data, size_t nbytes,
-        deallocator_t, void *arg, void *status,
+        void *context, const char *device, int dtype, const int64_t *dims, int ndim, void *data,
+        size_t nbytes, deallocator_t, void *arg, void *status,
     ) noexcept
     int (*dtype_of)(void *handle) noexcept
     void *(*resolve)(void *handle, void *status) noexcept nogil
@@ -75,8 +77,9 @@ cdef class EagerSource(Source):
         for axis in range(min(draft.dl.ndim, <int>MAX_RANK)):
             draft.shape[axis] = tf.extent_of(resolved, axis)
         cdef Tensor tensor
+        flags = implied(READ_ONLY | BY_CONVENTION | INTERNED, draft.dl.ndim)
         try:
-            tensor = describe(&draft.dl, element, implied(READ_ONLY | BY_CONVENTION | INTERNED, draft.dl.ndim))
+            tensor = describe(&draft.dl, element, flags)
             tensor.storage = adopt(resolved, tf.delete_tensor)
         except BaseException:
             tf.delete_tensor(resolved)
@@ -104,8 +107,9 @@ cdef class EagerReceiver(Receiver):
         cdef void *status = tf.new_status()
         # It calls the deallocator even if it fails. An empty tensor's address may be unaligned.
         cdef void *handle = tf.new_handle(
-            context, "CPU:0", dtype, tensor.dl.shape, tensor.dl.ndim, tensor.dl.data if tensor.count else NULL,
-            nbytes_of(tensor), release_storage, storage_retain(tensor.storage), status,
+            context, "CPU:0", dtype, tensor.dl.shape, tensor.dl.ndim,
+            tensor.dl.data if tensor.count else NULL, nbytes_of(tensor),
+            release_storage, storage_retain(tensor.storage), status,
         )
         tf.delete_status(status)
         return self.receive_unusual(tensor) if handle == NULL else tf.eager_tensor_around(handle, False)

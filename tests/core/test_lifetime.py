@@ -71,6 +71,8 @@ def test_a_deallocator_may_use_bridge():
     "round_trip",
     [
         lambda tensor: bridge.view(bridge.to(tensor, "numpy")),
+        lambda tensor: bridge.view(numpy.asarray(tensor)),
+        lambda tensor: bridge.view(memoryview(tensor)),
         lambda tensor: bridge.view(tensor.__dlpack__()),
         lambda tensor: bridge.view(tensor.__dlpack__(max_version=(1, 0))),
         lambda tensor: tensor.bitcast("int32"),

@@ -17,7 +17,8 @@ def test_the_public_routes_pass_too():
         bridge.frameworks.use_private_calls = False
         from matrix import check_route
         for name in ("torch", "jax", "tensorflow"):
-            print(check_route("numpy", name)["float8_e5m2", "dense"], check_route(name, "numpy")["int64", "dense"])
+            print(check_route("numpy", name)["float8_e5m2", "dense"])
+            print(check_route(name, "numpy")["int64", "dense"])
     """
     outcomes = output_of(code, cwd=ROOT / "tests/frameworks").split()
     assert outcomes == ["share", "share", "share", "share", "copy", "share"]

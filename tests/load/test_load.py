@@ -38,7 +38,7 @@ def test_ten_million_hand_overs_leave_nothing():
     [
         "bridge.view(bridge.to(x, 'numpy'))",
         "bridge.from_dlpack(numpy.from_dlpack(x))",
-        "bridge.view(memoryview(x))",
+        "bridge.view(numpy.frombuffer(x)[:])",
         "bridge.view(bridge.to(x, 'torch'))",
         "bridge.to(bridge.to(x, 'torch'), 'numpy')",
         "bridge.view(torch.from_dlpack(x).__dlpack__())",

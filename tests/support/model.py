@@ -1,4 +1,4 @@
-"""A state machine that mixes every way to make, pass on and drop a view, against a model of the deallocators."""
+"""Mixes every way to make, pass on and drop a view, against a model of which deallocators have run."""
 
 import gc
 import pickle
@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
-from support.memory import aligned
 
 import bridge
+from support.memory import aligned
 
 VALUES = numpy.arange(16, dtype="f4").reshape(4, 4)
 

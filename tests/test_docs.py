@@ -1,0 +1,38 @@
+import re
+
+import pytest
+from support.process import ROOT, run_python
+
+import bridge
+from bridge.core.dtype_table import ROWS
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def samples_in(page):
+    """Those fenced as `python gpu` are left to the GPU tests."""
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", list(filter(samples_in, PAGES)), ids=lambda page: page.name)
+def test_the_samples_of_a_page_run_in_order(page, tmp_path):
+    script = tmp_path / "samples.py"
+    script.write_text("\n".join(samples_in(page)))
+    run_python(script, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_public_name_is_in_the_api_page():
+    page = (ROOT / "docs/api.md").read_text()
+    assert [name for name in bridge.__all__ if f"`{name}" not in page] == []
+
+
+def test_the_dtype_table_is_the_real_one():
+    page = (ROOT / "docs/dtypes.md").read_text()
+    for name, code, bits, enum, number, *_ in ROWS:
+        assert f"| `{name}` | {code} | {bits} | {f'`{enum}` | {number}' if enum else ' | '} |" in page
