@@ -28,6 +28,7 @@ UNIX_FLAGS = [
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
+    "autotestdict": False,
     "binding": False,  # Built-in functions are cheaper to call than Cython's own.
     "embedsignature": True,
     "embedsignature.format": "clinic",
