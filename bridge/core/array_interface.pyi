@@ -4,7 +4,7 @@ from typing import Any
 import numpy
 
 from bridge.core.dtype import DType
-from bridge.core.tensor import _Shape, Tensor
+from bridge.core.tensor import Tensor, _Shape
 
 def parse_fields(interface: object) -> tuple[numpy.dtype[Any], tuple[int, ...], tuple[int, ...] | None]: ...
 def parse_address(interface: dict[str, Any]) -> tuple[int, int]: ...

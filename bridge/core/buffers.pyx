@@ -110,7 +110,8 @@ cdef Tensor describe_buffer(const Py_buffer *buffer, DType element, uint32_t fla
     cdef draft_t draft
     if element is None:
         element = element_of(buffer)
-    if not 0 <= buffer.ndim <= MAX_RANK or (buffer.ndim and not buffer.shape) or buffer.suboffsets:
+    cdef bint strided = buffer.suboffsets == NULL and (buffer.ndim == 0 or buffer.shape != NULL)
+    if not strided or not 0 <= buffer.ndim <= MAX_RANK:
         raise LayoutError(f"The buffer is not a strided block of rank 0 to 64: its ndim is {buffer.ndim}.")
     if element is None or not draft_from_bytes(
         &draft, buffer.buf, buffer.ndim, buffer.shape, buffer.strides, element

@@ -1,6 +1,6 @@
 from typing import Any, SupportsIndex
 
-from bridge.core.tensor import _Shape, Tensor
+from bridge.core.tensor import Tensor, _Shape
 
 def wrap(
     data: object,

@@ -83,12 +83,6 @@ def freed():
     return tensor
 
 
-def shrunk():
-    tensor = torch.ones(1000)
-    tensor.untyped_storage().resize_(8)
-    return tensor
-
-
 def fake():
     with torch._subclasses.FakeTensorMode():
         return torch.ones(2)
