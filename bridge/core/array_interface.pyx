@@ -1,4 +1,6 @@
-"""Ingest through `__array_interface__`, whose fields `__cuda_array_interface__` shares."""
+"""Ingest through `__array_interface__`, whose fields `__cuda_array_interface__` shares, and `__array__`."""
+from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.number cimport PyIndex_Check
 from cpython.object cimport PyObject
 
 from bridge.core.abi cimport MAX_RANK
@@ -40,8 +42,8 @@ def parse_fields(interface):
         raise DTypeError(f"The array interface's typestr {typestr!r} is not a dtype.") from error
     from_numpy(descr)
     shape = integers(interface, "shape")
-    if len(shape) > MAX_RANK:
-        raise LayoutError(f"The array interface's shape has {len(shape)} entries, and can have 64 at most.")
+    if len(shape) > MAX_RANK or min(shape, default=0) < 0:
+        raise LayoutError(f"The array interface's shape {shape} has a negative extent, or more than 64.")
     return descr, shape, integers(interface, "strides", optional=True)
 
 
@@ -85,8 +87,10 @@ cdef object checked_array(obj, interface):
         address, readonly = parse_address(interface)
         raw = at_address((obj, interface), address, readonly, BYTE, byte_shape, byte_strides, "cpu")
     else:
-        buffer = obj if data is None else data
-        raw = wrap(buffer, BYTE, byte_shape, strides=byte_strides, offset=interface.get("offset") or 0)
+        buffer, offset = obj if data is None else data, interface.get("offset") or 0
+        if not PyObject_CheckBuffer(buffer) or not PyIndex_Check(offset):
+            raise LayoutError(f"The array interface's data {data!r} and offset {offset!r} name no memory.")
+        raw = wrap(buffer, BYTE, byte_shape, strides=byte_strides, offset=offset)
     return numpy.asarray(raw).view(descr).reshape(shape)
 
 
@@ -111,3 +115,19 @@ def read_array_interface(obj):
     if snapshot:
         tensor.flags |= SNAPSHOT
     return tensor
+
+
+def read_dunder_array(obj):
+    try:
+        array = numpy.asarray(obj, copy=False)
+    except (ValueError, TypeError):
+        array = numpy.asarray(obj)
+    else:
+        return read_ndarray(array)
+    cdef bint made_for_us = array.flags.owndata and Py_REFCNT(<PyObject *>array) == 1
+    cdef Tensor tensor = read_ndarray(array)
+    if made_for_us:
+        tensor.flags |= SNAPSHOT
+        return tensor
+    reason = f"{type(obj).__name__} has only an __array__ that does not promise to share"
+    return pending_copy(tensor.element, array.shape, reason, partial(copy_ndarray, array, tensor.element))

@@ -1,21 +1,22 @@
 """Ingest through Arrow's C data interface, with no Arrow library."""
+cimport cython
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int32_t, int64_t, uintptr_t
 from libc.string cimport memcpy
 
-from bridge.core.dtype cimport as_dtype
-from bridge.core.tensor cimport pending_copy
+from bridge.core.dtype cimport DType, as_dtype
+from bridge.core.tensor cimport PENDING, Tensor, pending_copy
 
 import json
 import math
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy
 
 from bridge.core.allocate import empty
 from bridge.core.array_interface import at_address
 from bridge.core.dtype_table import ROWS
-from bridge.core.errors import DTypeError, LayoutError, not_numeric
+from bridge.core.errors import DTypeError, LayoutError, not_numeric, refused_by
 
 cdef struct schema_t:
     const char *format
@@ -52,6 +53,7 @@ BYTE = as_dtype("uint8")
 LIST_OFFSETS = {"+l": as_dtype("int32"), "+L": as_dtype("int64")}
 STRING_FORMATS = ("u", "U", "z", "Z", "vu", "vz", "w")
 DEEPEST_LISTS = 63
+BITS_AT_A_TIME = 1 << 16
 
 
 cdef class Chunk:
@@ -79,42 +81,61 @@ cdef dict metadata_of(const schema_t *schema):
     return dict([(next_text(&cursor), next_text(&cursor)) for _ in range(count)])
 
 
+cdef Column column_for(const schema_t *schema):
+    if schema.release == NULL:
+        raise LayoutError("The Arrow schema was released already.")
+    nodes = []
+    while len(nodes) <= DEEPEST_LISTS:
+        metadata = metadata_of(schema)
+        extension = (metadata.get(b"ARROW:extension:name"), metadata.get(b"ARROW:extension:metadata"))
+        if schema.dictionary != NULL:
+            column_for(schema.dictionary)  # Strings are reported as strings.
+            raise DTypeError("A dictionary-encoded Arrow array has no DLPack form. Decode it first.")
+        nodes.append((<bytes>schema.format, extension))
+        if schema.n_children != 1:
+            return cached_column(tuple(nodes))
+        schema = schema.children[0]
+    raise LayoutError(f"Arrow lists are nested more than {DEEPEST_LISTS} deep.")
+
+
+@cython.final
 cdef class Column:
     """What a schema says: lists around lists around one primitive type."""
     cdef list levels  # Outermost first: a fixed size, or the dtype of a variable list's offsets.
-    cdef object element
+    cdef DType element
     cdef bint bit_packed
-    cdef object tensor_type  # The fixed-shape tensor extension's parameters.
+    cdef list row_shape  # As stored, for the fixed-shape tensor type. Otherwise None.
+    cdef list order  # The stored axis of each logical axis.
 
-    cdef int parse(self, const schema_t *schema) except -1:
-        if schema.release == NULL:
-            raise LayoutError("The Arrow schema was released already.")
+    def __init__(self, nodes):
         self.levels = []
-        while True:
-            format = schema.format.decode(errors="replace")
-            metadata = metadata_of(schema)
-            extension = metadata.get(b"ARROW:extension:name", b"").decode(errors="replace")
-            if schema.dictionary != NULL:
-                Column().parse(schema.dictionary)
-                raise DTypeError("A dictionary-encoded Arrow array has no DLPack form. Decode it first.")
+        for raw_format, (extension, parameters) in nodes:
+            format = raw_format.decode(errors="replace")
             if format.partition(":")[0] in STRING_FORMATS:
                 raise not_numeric("Arrow strings and binaries")
             if format == "+s":
                 raise not_numeric("Tables and Arrow structs", "Convert one column at a time")
-            if extension == "arrow.fixed_shape_tensor" and not self.levels and format.startswith("+w:"):
-                self.tensor_type = json.loads(metadata[b"ARROW:extension:metadata"])
+            if extension == b"arrow.fixed_shape_tensor" and len(nodes) == 2 and format.startswith("+w:"):
+                self.read_tensor_type(json.loads(parameters), int(format[3:]))
             elif extension:
                 raise DTypeError(f"Arrow extension type {extension!r} has no DLPack form. Use its storage.")
             if format in ELEMENTS:
-                self.element = ELEMENTS[format]
-                self.bit_packed = format == "b"
-                return 0
-            if not (format.startswith("+w:") or format in LIST_OFFSETS) or schema.n_children != 1:
+                self.element, self.bit_packed = ELEMENTS[format], format == "b"
+                self.order = self.order or list(range(len(nodes)))
+                return
+            if not (format.startswith("+w:") or format in LIST_OFFSETS):
                 raise DTypeError(f"Arrow format {format!r} has no DLPack form. Cast it to a number type.")
-            if len(self.levels) == DEEPEST_LISTS:
-                raise LayoutError(f"Arrow lists are nested more than {DEEPEST_LISTS} deep.")
             self.levels.append(LIST_OFFSETS.get(format) or int(format[3:]))
-            schema = schema.children[0]
+        raise LayoutError("An Arrow list's schema does not have exactly one child.")
+
+    cdef int read_tensor_type(self, parameters, row_size) except -1:
+        self.row_shape = parameters["shape"]
+        axes = list(range(len(self.row_shape)))
+        permutation = parameters.get("permutation") or axes
+        if math.prod(self.row_shape) != row_size or sorted(permutation) != axes:
+            raise LayoutError(f"The Arrow tensor type {parameters} does not fit lists of {row_size}.")
+        self.order = [0] + [axis + 1 for axis in permutation]
+        return 0
 
     cdef tuple locate(self, Chunk chunk):
         """The chunk's shape, the address of its values, and the position there of the first."""
@@ -132,50 +153,62 @@ cdef class Column:
         start = check_range(chunk, array, start, count, 2, 0)
         return shape, <uintptr_t>array.buffers[1], start
 
-    cdef tuple arrange(self, list shape):
-        """The logical shape, and the order of the stored axes that gives it."""
-        if self.tensor_type is None:
-            return shape, list(range(len(shape)))
-        stored = self.tensor_type["shape"]
-        order = self.tensor_type.get("permutation") or range(len(stored))
-        if len(shape) != 2 or math.prod(stored) != shape[1] or sorted(order) != list(range(len(stored))):
-            raise LayoutError(f"The Arrow tensor type {self.tensor_type} does not fit lists of {shape[1:]}.")
-        return [shape[0], *stored], [0, *[axis + 1 for axis in order]]
+    cdef list stored_shape(self, list nested):
+        return nested if self.row_shape is None else nested[:1] + self.row_shape
 
-    def values(self, Chunk chunk not None):
-        """A read-only Tensor, or for booleans a function that unpacks them; and the shape."""
+    cdef list logical(self, list by_stored_axis):
+        return [by_stored_axis[axis] for axis in self.order]
+
+    cdef Tensor values(self, Chunk chunk):
         nested, address, start = self.locate(chunk)
-        stored, order = self.arrange(nested)
-        shape = [stored[axis] for axis in order]
+        stored = self.stored_shape(nested)
         if self.bit_packed:
-            return partial(unpack_booleans, chunk, address, start, stored, order), shape
-        strides = [math.prod(stored[axis + 1:]) for axis in order]
-        first = address + start * self.element.bits // 8 if address else 0
-        return at_address(chunk, first, True, self.element, shape, strides, "cpu"), shape
+            unpack = partial(unpack_booleans, chunk, address, start, stored, self.order)
+            return pending_copy(self.element, self.logical(stored), "Arrow stores booleans as bits", unpack)
+        strides, stride = [], 1
+        for extent in reversed(stored):
+            strides.append(stride)
+            stride *= extent
+        strides.reverse()
+        first = address + start * (self.element.width >> 3) if address else 0
+        shape = tuple(self.logical(stored))
+        return at_address(chunk, first, True, self.element, shape, tuple(self.logical(strides)), "cpu")
 
-    def join(self, list chunks not None):
+    cdef Tensor join(self, list chunks):
         if not chunks:
-            stored, order = self.arrange([0, *[level if type(level) is int else 0 for level in self.levels]])
-            return empty([stored[axis] for axis in order], self.element)
-        parts, shapes = zip(*[self.values(chunk) for chunk in chunks])
-        if len(parts) == 1 and not self.bit_packed:
-            return parts[0]
-        if any([shape[1:] != shapes[0][1:] for shape in shapes]):
+            nested = [0] + [level if type(level) is int else 0 for level in self.levels]
+            return empty(self.logical(self.stored_shape(nested)), self.element)
+        if len(chunks) == 1:
+            return self.values(chunks[0])
+        parts = [self.values(chunk) for chunk in chunks]
+        row_shape = parts[0].shape[1:]
+        if any([part.shape[1:] != row_shape for part in parts]):
             raise ragged()
-        shape = [sum([shape[0] for shape in shapes]), *shapes[0][1:]]
-        reason = "Arrow stores booleans as bits" if self.bit_packed else f"the column has {len(parts)} chunks"
+        shape = (sum([part.shape[0] for part in parts]), *row_shape)
+        reason = f"the column has {len(parts)} chunks"
         return pending_copy(self.element, shape, reason, partial(concatenate, parts, shape, self.element))
 
 
+cached_column = lru_cache(maxsize=64)(Column)
+
+
 def concatenate(parts, shape, element):
+    cdef Tensor part
     joined = empty(shape, element)
-    arrays = [part() if callable(part) else numpy.asarray(part) for part in parts]
+    arrays = [numpy.asarray(part.pending[1]() if part.flags & PENDING else part) for part in parts]
     numpy.concatenate(arrays, out=numpy.asarray(joined))
     return joined
 
 
 def unpack_booleans(chunk, address, start, stored, order):
-    return read_bits(chunk, address, start, math.prod(stored)).reshape(stored).transpose(order)
+    """Unpacks a block at a time, so that the only large buffer is the result."""
+    result = empty([stored[axis] for axis in order], "bool")
+    in_stored_order = numpy.asarray(result).transpose(numpy.argsort(order))
+    flat = in_stored_order.reshape(-1) if in_stored_order.flags.c_contiguous else in_stored_order.flat
+    for done in range(0, result.size, BITS_AT_A_TIME):
+        count = min(BITS_AT_A_TIME, result.size - done)
+        flat[done:done + count] = read_bits(chunk, address, start + done, count)
+    return result
 
 
 def read_bits(chunk, address, start, count):
@@ -223,16 +256,12 @@ cdef int check_stream(stream_t *stream, int status) except -1:
     return 0
 
 
-cdef object read_stream(capsule):
-    cdef stream_t *stream = <stream_t *>PyCapsule_GetPointer(capsule, "arrow_array_stream")
+cdef object read_chunks(stream_t *stream):
     cdef schema_t schema
-    cdef Column column = Column()
     cdef Chunk chunk
-    if stream.release == NULL:
-        raise LayoutError("The Arrow stream was released already.")
     check_stream(stream, stream.get_schema(stream, &schema))
     try:
-        column.parse(&schema)
+        column = column_for(&schema)
     finally:
         if schema.release != NULL:
             schema.release(&schema)
@@ -241,21 +270,29 @@ cdef object read_stream(capsule):
         chunk = Chunk()
         check_stream(stream, stream.get_next(stream, &chunk.array))
         if chunk.array.release == NULL:
+            stream.release(stream)  # So that a second reader is told, and does not find it empty.
             return column.join(chunks)
         if chunk.array.length:
             chunks.append(chunk)
 
 
 def read_arrow(obj):
-    if not hasattr(obj, "__arrow_c_array__"):
-        return read_stream(obj.__arrow_c_stream__())
-    schema_capsule, array_capsule = obj.__arrow_c_array__()
-    cdef Column column = Column()
-    column.parse(<schema_t *>PyCapsule_GetPointer(schema_capsule, "arrow_schema"))
+    cdef bint is_array = hasattr(obj, "__arrow_c_array__")
+    try:
+        exported = obj.__arrow_c_array__() if is_array else obj.__arrow_c_stream__()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise refused_by(obj, error)
+    if not is_array:
+        stream = <stream_t *>PyCapsule_GetPointer(exported, "arrow_array_stream")
+        if stream.release == NULL:
+            raise LayoutError("The Arrow stream was released already.")
+        return read_chunks(stream)
+    schema_capsule, array_capsule = exported
+    column = column_for(<schema_t *>PyCapsule_GetPointer(schema_capsule, "arrow_schema"))
     cdef array_t *array = <array_t *>PyCapsule_GetPointer(array_capsule, "arrow_array")
     if array.release == NULL:
         raise LayoutError("The Arrow array was released already.")
-    cdef Chunk chunk = Chunk()
+    cdef Chunk chunk = Chunk.__new__(Chunk)
     chunk.array = array[0]
     array.release = NULL  # Moved, as the interface puts it.
     return column.join([chunk])
@@ -263,8 +300,7 @@ def read_arrow(obj):
 
 def element_type(data_type):
     capsule = data_type.__arrow_c_schema__()
-    cdef Column column = Column()
-    column.parse(<schema_t *>PyCapsule_GetPointer(capsule, "arrow_schema"))
+    column = column_for(<schema_t *>PyCapsule_GetPointer(capsule, "arrow_schema"))
     if column.levels:
         raise DTypeError(f"Arrow type {data_type} is a list, not an element type. Give its value type.")
     return column.element

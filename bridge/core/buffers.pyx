@@ -8,7 +8,7 @@ from bridge.core.abi cimport DL_BOOL, DL_COMPLEX, DL_FLOAT, DL_INT, DL_UINT, MAX
 from bridge.core.device cimport host
 from bridge.core.dtype cimport DType, from_numpy, from_triple
 from bridge.core.storage cimport hold, hold_buffer, release, storage_retain, storage_t
-from bridge.core.tensor cimport READ_ONLY, describe, draft_t, implied, pending_copy
+from bridge.core.tensor cimport READ_ONLY, describe, draft_t, pending_copy
 
 from functools import partial
 
@@ -117,7 +117,7 @@ cdef Tensor describe_buffer(const Py_buffer *buffer, DType element, uint32_t fla
         &draft, buffer.buf, buffer.ndim, buffer.shape, buffer.strides, element
     ):
         return None
-    return describe(&draft.dl, element, implied(flags, buffer.ndim) | (READ_ONLY if buffer.readonly else 0))
+    return describe(&draft.dl, element, flags | (READ_ONLY if buffer.readonly else 0))
 
 
 cpdef Tensor read_buffer(exporter, uint32_t flags=0, element=None):

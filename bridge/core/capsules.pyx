@@ -10,9 +10,9 @@ from bridge.core.abi cimport (
 )
 from bridge.core.dtype cimport from_triple
 from bridge.core.storage cimport adopt_legacy, adopt_managed, drop_legacy, drop_managed
-from bridge.core.tensor cimport READ_ONLY, SNAPSHOT, describe, implied
+from bridge.core.tensor cimport READ_ONLY, SNAPSHOT, describe
 
-from bridge.core.errors import BridgeError, LayoutError
+from bridge.core.errors import LayoutError, refused_by
 
 cdef tuple OUR_VERSION = (DL_MAJOR, DL_MINOR)
 
@@ -96,29 +96,36 @@ cpdef Tensor take_capsule(capsule, uint32_t flags=0):
     """Consumes the capsule. `flags` adds what the producer's framework implies."""
     cdef bint copied
     cdef Tensor tensor = consume(capsule, &copied)
-    tensor.flags |= implied(flags, tensor.dl.ndim)
+    tensor.flags |= flags
     return tensor
 
 
 cdef Tensor peek_capsule(capsule):
     """A description for the plan alone, with no storage. The capsule stays usable."""
     cdef bint versioned
-    cdef void *pointer = contents(capsule, &versioned)
-    return describe_managed(<dl_managed *>pointer) if versioned else describe_legacy(<dl_legacy *>pointer)
+    with cython.critical_section(capsule):
+        pointer = contents(capsule, &versioned)
+        return describe_managed(<dl_managed *>pointer) if versioned else describe_legacy(<dl_legacy *>pointer)
+
+
+cdef object ask_for_capsule(producer):
+    try:
+        return producer.__dlpack__(stream=None, max_version=OUR_VERSION, copy=False)
+    except Exception:
+        pass  # It has to copy, or is older than these arguments.
+    try:
+        return producer.__dlpack__(stream=None, max_version=OUR_VERSION)
+    except TypeError:
+        return producer.__dlpack__()
 
 
 cpdef Tensor read_dlpack(producer):
     """Device memory comes back ready on the default stream."""
     cdef bint copied
     try:
-        try:
-            capsule = producer.__dlpack__(stream=None, max_version=OUR_VERSION)
-        except TypeError:
-            capsule = producer.__dlpack__()
-    except BridgeError:
-        raise
-    except BufferError as error:
-        raise LayoutError(f"{type(producer).__name__}.__dlpack__ refused: {error}") from error
+        capsule = ask_for_capsule(producer)
+    except (BufferError, ValueError, RuntimeError) as error:
+        raise refused_by(producer, error)
     cdef Tensor tensor = consume(capsule, &copied)
     if copied:
         tensor.flags |= SNAPSHOT

@@ -23,8 +23,12 @@ cdef tuple NUMBERS = (int, float, complex, numpy.number, numpy.bool_)
 cdef tuple PASSING = (str, bytes, numpy.generic)
 
 
+cdef bint is_dataclass(obj) except -1:
+    return hasattr(type(obj), "__dataclass_fields__")
+
+
 cdef bint is_container(obj) except -1:
-    return isinstance(obj, (dict, list, tuple, Mapping)) or hasattr(type(obj), "__dataclass_fields__")
+    return isinstance(obj, (dict, list, tuple, Mapping)) or is_dataclass(obj)
 
 
 @cython.final
@@ -81,8 +85,12 @@ cdef class Walk:
             self.met_other = True
             if type(obj) is dict:
                 result = self.visit_dict(<dict>obj)
-            elif isinstance(obj, Mapping):
-                result = rebuild.mapping(obj, self.visit_pairs(obj.items(), "[{!r}]"))
+            elif isinstance(obj, dict) or not is_dataclass(obj):
+                pairs = list(obj.items())
+                values = self.visit_pairs(pairs, "[{!r}]")
+                # Not every mapping can be built again, and one without tensors need not be.
+                unchanged = not isinstance(obj, dict) and all([values[key] is value for key, value in pairs])
+                result = obj if unchanged else rebuild.mapping(obj, values)
             else:
                 result = rebuild.dataclass(obj, self.visit_pairs(rebuild.fields_of(obj), ".{}"))
         self.depth -= 1

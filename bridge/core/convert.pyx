@@ -36,11 +36,10 @@ cdef inline int start_job(job_t *job, Target target, copy, device, stream, share
     return 0
 
 
-cdef inline bint needs_no_look(obj, const job_t *job) noexcept:
-    return (
-        (<Target>job.target).owns(obj) and job.request.copy != 1 and not job.request.has_device
-        and <object>job.request.stream is None
-    )
+cdef inline bint needs_no_look(obj, const job_t *job) except -1:
+    if not (<Target>job.target).owns(obj) or job.request.copy == 1 or <object>job.request.stream is not None:
+        return False
+    return not job.request.has_device or device_object(job.request.device) == str(getattr(obj, "device", ""))
 
 
 cdef inline bint stays_as_it_is(obj, Tensor tensor, const job_t *job) noexcept:

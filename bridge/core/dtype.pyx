@@ -88,7 +88,9 @@ cdef int enter_row(str name, int code, int bits, int number, str buffer_format, 
         element.plain = by_name[name[1:]]
         element.buffer_format = element.plain.buffer_format
     else:
-        element.buffer_format = buffer_format.encode() or None
+        # Where both letters are 64 bits wide, NumPy takes them for different types.
+        letters = numpy.dtype(name).char if buffer_format in ("q", "Q") else buffer_format
+        element.buffer_format = letters.encode() or None
         by_triple[code][bits][padded] = <PyObject *>element
     return 0
 

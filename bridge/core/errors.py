@@ -53,3 +53,11 @@ def not_numeric(what: str, remedy: str = "Encode them as numbers first") -> DTyp
 
 def copy_required(reason: str) -> CopyRequiredError:
     return CopyRequiredError(f"Cannot share: {reason}. Use bridge.to(..., copy=None) to allow one copy.")
+
+
+def refused_by(producer: object, error: Exception) -> BridgeError:
+    if isinstance(error, BridgeError):
+        return error
+    refusal = LayoutError(f"{type(producer).__name__} cannot export its memory: {error}")
+    refusal.__cause__ = error
+    return refusal

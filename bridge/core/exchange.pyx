@@ -10,10 +10,8 @@ from bridge.core.allocate cimport allocate
 from bridge.core.capsules cimport take_managed
 from bridge.core.device cimport cuda, is_cuda
 from bridge.core.dtype cimport from_triple
-from bridge.core.export cimport export_managed
+from bridge.core.export cimport check_flagless, export_managed
 from bridge.core.tensor cimport Tensor
-
-from bridge.core.errors import DTypeError
 
 cdef extern from *:
     "#define type_dict(type) (((PyTypeObject *)(type))->tp_dict)"
@@ -49,9 +47,10 @@ cdef int export_owning(void *tensor, dl_managed **out) except -1:
 
 cdef int export_borrowed(void *tensor, dl_tensor *out) except -1:
     cdef Tensor source = on_work_stream(tensor)
-    if source.element.padded:
-        raise DTypeError(f"{source.element} is stored one to a byte, which a bare DLTensor cannot say.")
+    check_flagless(source, False)
     out[0] = (<Tensor>tensor).dl
+    if source.count == 0:
+        out.data = NULL
     return 0
 
 

@@ -96,15 +96,15 @@ cdef bint takes_versioned(max_version) except -1:
     return (major if type(major) is int else index(major)) >= DL_MAJOR
 
 
-cdef int check_legacy(Tensor tensor, bint copied) except -1:
+cdef int check_flagless(Tensor tensor, bint copied) except -1:
     if tensor.element.padded:
         raise DTypeError(
-            f"{tensor.element} is stored one to a byte, which a legacy capsule cannot say. "
+            f"{tensor.element} is stored one to a byte, which only a versioned DLPack tensor can say. "
             "Pass max_version=(1, 1) or later, or use bridge.to."
         )
     if not copied and tensor.flags & (READ_ONLY | BY_CONVENTION) == READ_ONLY:
         raise CopyRequiredError(
-            "The tensor is read-only, which a legacy capsule cannot say. "
+            "The tensor is read-only, which only a versioned DLPack tensor can say. "
             "Pass max_version=(1, 0) or copy=True, or use bridge.to."
         )
     return 0
@@ -130,7 +130,7 @@ cdef object dunder_dlpack(Tensor tensor, stream, max_version, device, copy):
     cdef bint copied = mode == 1 or not reaches(tensor.dl.device, place)
     check_stream(place, stream)
     if not versioned:
-        check_legacy(tensor, copied)
+        check_flagless(tensor, copied)
     if copied:
         if mode == 0:
             raise copy_required(f"the tensor is on {tensor.device}, not on {device_object(place)}")

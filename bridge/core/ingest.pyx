@@ -4,7 +4,7 @@ from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.pycapsule cimport PyCapsule_CheckExact
 from libc.stdint cimport uintptr_t
 
-from bridge.core.abi cimport DL_CPU, DL_CUDA, dl_exchange, dl_managed
+from bridge.core.abi cimport DL_CPU, DL_CUDA, DL_IS_COPIED, dl_exchange, dl_managed
 from bridge.core.allocate cimport allocate
 from bridge.core.buffers cimport read_buffer, read_ndarray
 from bridge.core.capsules cimport exchange_table, read_dlpack, take_capsule, take_managed
@@ -14,7 +14,7 @@ from bridge.core.tensor cimport PENDING, READ_ONLY, SNAPSHOT
 
 import numpy
 
-from bridge.core.errors import DeviceError, LayoutError, copy_required, not_numeric
+from bridge.core.errors import DeviceError, LayoutError, copy_required, not_numeric, refused_by
 from bridge.core.wrap import wrap
 
 cnp.import_array()
@@ -48,7 +48,10 @@ cdef class NdarraySource(Source):
 
 cdef class BufferSource(Source):
     cdef Tensor read(self, obj):
-        return read_buffer(obj)
+        try:
+            return read_buffer(obj)
+        except (BufferError, ValueError) as error:
+            raise refused_by(obj, error)
 
 
 cdef class CapsuleSource(Source):
@@ -68,7 +71,10 @@ cdef class ExchangeSource(Source):
         cdef dl_managed *managed = NULL
         cdef void *stream = NULL
         self.table.managed_tensor_from_py_object_no_sync(<void *>obj, &managed)
+        cdef bint copied = managed != NULL and managed.flags & DL_IS_COPIED
         cdef Tensor tensor = take_managed(managed)
+        if copied:
+            tensor.flags |= SNAPSHOT
         if tensor.dl.device.device_type == DL_CPU:
             return tensor
         if tensor.dl.device.device_type != DL_CUDA:

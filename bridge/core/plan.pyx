@@ -82,12 +82,14 @@ cdef cause_t find_cause(
         return STRIDES
     if address_of(tensor) & (alignment_needed(form, target) - 1):
         return UNALIGNED
+    if tensor.flags & SNAPSHOT:
+        return PRODUCER_COPIED
     if target.writes:
         if tensor.flags & (READ_ONLY | BY_CONVENTION) == READ_ONLY and not request.share_readonly:
             return WOULD_BE_WRITABLE
-        if tensor.flags & INTERNED and request.copy != 0:
+        if tensor.flags & INTERNED and tensor.count == 1 and request.copy != 0:
             return WOULD_CHANGE_CONSTANTS
-    return PRODUCER_COPIED if tensor.flags & SNAPSHOT else SHARED
+    return SHARED
 
 
 cdef int check_lanes(Tensor tensor, DType form, Target target) except -1:

@@ -1,5 +1,6 @@
 """Makes a container like a given one, of the same type and with its attributes, around new contents."""
 
+import contextlib
 import copy
 import operator
 from collections import ChainMap, UserDict
@@ -17,7 +18,8 @@ def sequence(original: Sequence[Any], items: list[Any]) -> Any:
     kind: Any = type(original)
     if isinstance(original, list):
         rebuilt = copy.copy(original)
-        rebuilt[:] = items
+        rebuilt.clear()
+        rebuilt.extend(items)
         return rebuilt
     if all(map(operator.is_, items, original)):
         return original
@@ -44,14 +46,13 @@ def mapping(original: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
     kind: Any = type(original)
     # A shallow copy of any other mapping might share its store with the original.
     if isinstance(original, dict | UserDict | ChainMap):
-        try:
+        with contextlib.suppress(TypeError):
             return _refilled(original, items)
-        except TypeError:
-            pass
-    try:
-        return _carry_attributes(original, kind(items))
-    except (TypeError, AttributeError) as error:
-        raise TypeError(f"Cannot build a {kind.__name__} from a dict. Convert dict(x) instead.") from error
+    with contextlib.suppress(TypeError, AttributeError, KeyError):
+        rebuilt = _carry_attributes(original, kind(items))
+        if set(rebuilt) == set(items):
+            return rebuilt
+    raise TypeError(f"Cannot build a {kind.__name__} from a dict. Convert dict(x) instead.")
 
 
 def fields_of(instance: Any) -> list[tuple[str, Any]]:

@@ -12,9 +12,9 @@ cdef enum:
     READ_ONLY = 1
     # With READ_ONLY: the memory is writable, and only its framework's convention says otherwise.
     BY_CONVENTION = 2
-    # The framework reuses this very memory for equal constants.
+    # The framework reuses one block for equal scalars, and for their reshapes.
     INTERNED = 4
-    # The producer copied its data in order to export it.
+    # The producer copied its data in order to export it, and nobody else has that copy.
     SNAPSHOT = 8
     # There is no memory yet: see `pending`.
     PENDING = 16
@@ -52,11 +52,6 @@ cdef int start_draft(draft_t *draft, object shape, dl_device device) except -1
 cdef int set_strides(draft_t *draft, object strides) except -1
 cpdef Tensor pending_copy(object element, object shape, str reason, object make, object device=*)
 cpdef Tensor also_holding(Tensor tensor, object owner)
-
-
-cdef inline uint32_t implied(uint32_t flags, int ndim) noexcept:
-    # What an adapter says of its framework, for one of its tensors: only scalars are interned.
-    return flags & ~INTERNED if ndim else flags
 
 
 cdef inline uintptr_t address_of(Tensor tensor) noexcept:

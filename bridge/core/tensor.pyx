@@ -90,6 +90,8 @@ cdef class Tensor:
         start_draft(&draft, shape, self.dl.device)
         for axis in range(draft.dl.ndim):
             if draft.shape[axis] == -1:
+                if -1 in as_tuple(draft.shape + axis + 1, draft.dl.ndim - axis - 1):
+                    raise LayoutError(f"shape {shape!r} has more than one unknown extent.")
                 draft.shape[axis] = 1
                 measure(&draft.dl, self.element, &reach)
                 draft.shape[axis] = self.count // reach.size if reach.size else -1

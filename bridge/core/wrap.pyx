@@ -76,8 +76,8 @@ cdef int locate_address(wrapped_t *wrapped, address, nbytes) except -1:
 cdef int locate_buffer(wrapped_t *wrapped, data, nbytes) except -1:
     if not PyObject_CheckBuffer(data):
         raise TypeError(f"data must be an address or a buffer, not {type(data).__name__}.")
-    if cnp.PyArray_Check(data) and data.dtype.hasobject:
-        raise not_numeric(f"The pointers in an array of dtype {data.dtype}")
+    if data.dtype.hasobject if cnp.PyArray_Check(data) else type(data) is memoryview and data.format == "O":
+        raise not_numeric("Pointers to Python objects")
     try:
         PyObject_GetBuffer(data, &wrapped.buffer, PyBUF_ANY_CONTIGUOUS)
     except (BufferError, ValueError) as error:

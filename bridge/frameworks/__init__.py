@@ -1,7 +1,7 @@
 """Private, but for `register`. Finds the adapter for a target's name or a tensor's type.
 
 An adapter is a module here, imported only when its framework is asked for or one of its objects is
-met. It has `target()`, and may have `reader_for(cls)`.
+met. It has `target()`, `reader_for(cls)` or both.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def reader_for(cls: type) -> object:
     for base in cls.__mro__:
         package = str(base.__module__).partition(".")[0]
         name = _ALIASES.get(package, package)
-        if name in BUILT_IN and hasattr(adapter := _adapter(name), "reader_for"):
+        if name in (*BUILT_IN, "pandas") and hasattr(adapter := _adapter(name), "reader_for"):
             return adapter.reader_for(cls)
     return None
 

@@ -11,7 +11,7 @@ from bridge.core.arrow import read_arrow
 from bridge.core.capsules import take_capsule
 from bridge.core.dtype import DType, dtype
 from bridge.core.dtype_table import ROWS
-from bridge.core.errors import LayoutError
+from bridge.core.errors import LayoutError, not_numeric
 from bridge.core.host import to_ndarray
 from bridge.core.target import Target
 from bridge.core.tensor import NOT_WRITABLE, Tensor
@@ -30,7 +30,13 @@ def _read_numbers(array: Any) -> Tensor:
         return read_arrow(array)
 
 
+def _refuse_string(_scalar: object) -> Tensor:
+    raise not_numeric("Arrow strings and binaries")
+
+
 def reader_for(cls: type) -> Callable[[Any], Tensor] | None:
+    if issubclass(cls, pyarrow.BinaryScalar):  # It offers its bytes as a buffer.
+        return _refuse_string
     return _read_numbers if issubclass(cls, pyarrow.IntegerArray | pyarrow.FloatingPointArray) else None
 
 
@@ -45,7 +51,7 @@ def _values(tensor: Tensor) -> Any:
     if tensor.dtype is _BOOL:
         return pyarrow.array(to_ndarray(tensor).reshape(-1))
     if _FROM_DLPACK is not None and tensor.size:
-        return _FROM_DLPACK(tensor if tensor.ndim == 1 else tensor.reshape(-1))
+        return _FROM_DLPACK(tensor.reshape(-1))
     data = pyarrow.foreign_buffer(tensor.data_ptr, tensor.nbytes, tensor)
     return pyarrow.Array.from_buffers(_TYPES[tensor.dtype], tensor.size, [None, data], null_count=0)
 

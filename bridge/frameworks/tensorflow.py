@@ -13,7 +13,7 @@ from bridge.core.capsules import take_capsule
 from bridge.core.copies import copy_ndarray
 from bridge.core.dtype import DType, dtype
 from bridge.core.dtype_table import ROWS, STANDARD
-from bridge.core.errors import DeviceError, LayoutError
+from bridge.core.errors import DeviceError, LayoutError, not_numeric
 from bridge.core.export import legacy_capsule
 from bridge.core.host import to_ndarray
 from bridge.core.target import Target
@@ -52,9 +52,16 @@ def _read_from_gpu(tensor: Any, element: DType) -> Tensor:
     return pending_copy(element, tuple(tensor.shape), reason, lambda: copy_ndarray(tensor.numpy(), element))
 
 
+def _current_value(variable: Any) -> Any:
+    # Once it has been gathered from, a plain read would copy all of it.
+    if tf.executing_eagerly() and type(variable).__name__ == "ResourceVariable":
+        return variable.read_value_no_copy()
+    return tf.convert_to_tensor(variable)
+
+
 def _read(value: Any) -> Tensor:
     """The public route, which any tensor or variable may take."""
-    tensor = tf.convert_to_tensor(value) if isinstance(value, tf.Variable) else value
+    tensor = _current_value(value) if isinstance(value, tf.Variable) else value
     if tf.is_symbolic_tensor(tensor):
         raise LayoutError("A symbolic TensorFlow tensor has no data. Convert it inside tf.py_function.")
     # The dtype comes first, because exporting a string aborts the process.
@@ -64,7 +71,9 @@ def _read(value: Any) -> Tensor:
     return read_buffer(tensor, CACHES_SCALARS, element)
 
 
-def _refuse_composite(value: object) -> Tensor:
+def _refuse_composite(value: Any) -> Tensor:
+    if value.dtype == tf.string:
+        raise not_numeric("Strings")
     raise LayoutError(f"A tf.{type(value).__name__} has no DLPack form. Make it dense, or convert its parts.")
 
 

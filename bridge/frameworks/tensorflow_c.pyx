@@ -8,9 +8,7 @@ from bridge.core.dtype cimport DType
 from bridge.core.ingest cimport Source
 from bridge.core.storage cimport adopt, drop_t, release, storage_retain, storage_t
 from bridge.core.target cimport Receiver
-from bridge.core.tensor cimport (
-    BY_CONVENTION, INTERNED, READ_ONLY, Tensor, describe, draft_t, implied, nbytes_of,
-)
+from bridge.core.tensor cimport BY_CONVENTION, INTERNED, READ_ONLY, Tensor, describe, draft_t, nbytes_of
 
 cdef extern from "<stdbool.h>":
     ctypedef bint c_bool "bool"
@@ -77,9 +75,8 @@ cdef class EagerSource(Source):
         for axis in range(min(draft.dl.ndim, <int>MAX_RANK)):
             draft.shape[axis] = tf.extent_of(resolved, axis)
         cdef Tensor tensor
-        flags = implied(READ_ONLY | BY_CONVENTION | INTERNED, draft.dl.ndim)
         try:
-            tensor = describe(&draft.dl, element, flags)
+            tensor = describe(&draft.dl, element, READ_ONLY | BY_CONVENTION | INTERNED)
             tensor.storage = adopt(resolved, tf.delete_tensor)
         except BaseException:
             tf.delete_tensor(resolved)

@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import os
 import types
 from typing import NamedTuple
 
@@ -128,3 +129,38 @@ def test_the_nesting_limit_is_100():
 def test_explain_takes_one_tensor():
     with pytest.raises(TypeError, match="one tensor"):
         bridge.explain({"a": tensor()}, "numpy")
+
+
+class Named(collections.abc.Mapping):
+    def __init__(self, name, **items):
+        self.name, self.store = name, items
+
+    def __getitem__(self, key):
+        return self.store[key]
+
+    def __iter__(self):
+        return iter(self.store)
+
+    def __len__(self):
+        return len(self.store)
+
+
+def test_a_mapping_that_cannot_be_built_from_a_dict():
+    with pytest.raises(TypeError, match="Cannot build a Named"):
+        to(Named("weights", a=tensor()), "numpy")
+    plain = [Named("settings", a=1), os.environ]
+    assert all(new is old for new, old in zip(to(plain, "numpy"), plain, strict=True))
+
+
+def test_a_dataclass_that_is_a_mapping_too():
+    @dataclasses.dataclass
+    class Output(Named):
+        logits: object
+        store = property(vars)
+
+    assert type(to(Output(tensor()), "numpy")["logits"]) is numpy.ndarray
+
+
+def test_an_object_that_answers_every_name_passes_through():
+    config = type("Config", (), {"__getattr__": lambda self, name: None})()
+    assert to([config], "numpy")[0] is config

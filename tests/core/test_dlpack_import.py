@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy
 import pytest
 from support.dlpack import DELETER, IS_COPIED, PADDED, READ_ONLY, Producer, name_of
@@ -127,3 +129,26 @@ def test_a_producer_that_returns_something_else():
 
     with pytest.raises(LayoutError, match="returned int"):
         bridge.view(Confused())
+
+
+def test_a_producer_is_asked_not_to_copy():
+    class Eager:
+        array = numpy.ones(3)
+
+        def __dlpack__(self, copy=None, stream=None, max_version=None):
+            return (self.array if copy is False else self.array.copy()).__dlpack__()
+
+    assert bridge.from_dlpack(Eager(), copy=False).data_ptr == Eager.array.ctypes.data
+
+
+def test_threads_that_race_for_a_capsule_get_it_once():
+    def attempt(capsule):
+        bridge.explain(capsule, "numpy")
+        try:
+            return bridge.to(capsule, "numpy").size
+        except LayoutError:
+            return 0
+
+    capsules = [bridge.zeros(1, "int8").__dlpack__() for _ in range(3000)]
+    with ThreadPoolExecutor(3) as pool:
+        assert sum(pool.map(lambda _: sum(map(attempt, capsules)), range(3))) == len(capsules)

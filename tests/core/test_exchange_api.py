@@ -67,6 +67,10 @@ def test_borrowing():
     assert (borrowed.data, borrowed.shape[:2], borrowed.strides[:2]) == (tensor.data_ptr, [3, 2], [1, 3])
     with pytest.raises(bridge.DTypeError, match="one to a byte"):
         table.borrow(bridge.zeros(2, "int4"), byref(borrowed))
+    with pytest.raises(BufferError, match="read-only"):
+        table.borrow(bridge.view(b"ab"), byref(borrowed))
+    table.borrow(bridge.zeros(0, "int8"), byref(borrowed))
+    assert borrowed.data is None
     with pytest.raises(TypeError):
         table.borrow("no tensor", byref(borrowed))
 

@@ -121,7 +121,7 @@ def test_array_interfaces():
         }
         try:
             tensor = bridge.view(SimpleNamespace(__array_interface__=dice.mostly(interface, [{}, [], 5])))
-        except (bridge.BridgeError, TypeError):
+        except bridge.BridgeError:
             continue
         check(tensor, address(memory), address(memory) + memory.size, readable=True)
         accepted += 1

@@ -131,6 +131,8 @@ def test_the_array_interface():
         ({"data": (-1, False)}, "data"),
         ({"shape": (2, -3)}, "negative"),
         ({"shape": None}, "shape"),
+        ({"data": None}, "data None"),
+        ({"offset": "a"}, "offset 'a'"),
         ({"shape": (1,) * 65}, "64"),
         ({"strides": (2,)}, "strides"),
         ({"typestr": "|O"}, "object"),
@@ -149,5 +151,25 @@ def test_dunder_array_is_the_last_resort():
             return numpy.array([1, 2], dtype, copy=copy)
 
     assert to(Computed(), "numpy").tolist() == [1, 2]
-    with pytest.raises(CopyRequiredError, match="Computed"):
+    assert "producer copies" in bridge.explain(Computed(), "numpy").reason  # And we do not copy again.
+    with pytest.raises(CopyRequiredError):
         view(Computed())
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_old_dunder_array_that_may_be_sharing_is_copied():
+    kept = numpy.ones(2)
+    old = type("Old", (), {"__array__": lambda self: kept, "dtype": "float64"})()
+    assert bridge.explain(old, "numpy").action == "copy"
+    assert not numpy.shares_memory(to(old, "numpy"), kept)
+
+
+def test_a_closed_mapping_is_refused():
+    mapping = mmap.mmap(-1, 4)
+    mapping.close()
+    assert "closed" in bridge.explain(mapping, "numpy").reason
+
+
+@pytest.mark.parametrize("name", STANDARD)
+def test_our_buffers_give_numpy_its_usual_scalar_type(name):
+    assert numpy.asarray(bridge.zeros(1, name)).dtype.type is numpy.dtype(name).type

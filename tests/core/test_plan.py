@@ -86,8 +86,8 @@ def test_a_target_that_asks_for_a_legacy_capsule_gets_read_only_memory():
 def test_a_tensor_that_is_the_targets_comes_back():
     source = numpy.array(["even strings"])
     assert to(source, "numpy") is to(source, numpy) is to(source, "NumPy", copy=False) is source
-    source = grid()
     assert to(source, "numpy", device="cpu") is source
+    source = grid()
     assert not numpy.shares_memory(to(source, "numpy", copy=True), source)
     assert explain(source, "numpy", copy=True).action == "copy"
 

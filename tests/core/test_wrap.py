@@ -119,6 +119,7 @@ def test_readonly_is_inherited_and_cannot_be_dropped():
         ({"data": True}, TypeError, "address or a buffer"),
         ({"data": numpy.zeros(24)[::2]}, LayoutError, "contiguous"),
         ({"data": numpy.zeros(24, object)}, bridge.DTypeError, "object"),
+        ({"data": memoryview(numpy.zeros(24, object))}, bridge.DTypeError, "object"),
         ({"dtype": DataType.DT_STRING}, bridge.DTypeError, "DT_STRING"),
         ({"device": "cuda:0"}, bridge.DeviceError, "host buffer"),
         ({"deallocator": 5}, TypeError, "deallocator"),

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy
 import pyarrow as pa
 import pytest
@@ -129,3 +131,28 @@ def test_rows_of_no_values():
 
 def test_dtype_objects():
     assert [bridge.dtype(kind).name for kind in (pa.float16(), pa.bool_())] == ["float16", "bool"]
+
+
+def test_one_value_with_a_stride():
+    assert to(numpy.arange(5.0)[None][:, 3], "arrow", copy=False).to_pylist() == [3]
+
+
+def test_a_string_scalar_is_not_taken_for_its_bytes():
+    scalar = pa.array(["a"])[0]
+    assert to({"id": scalar}, "numpy")["id"] is scalar
+
+
+def test_a_stream_that_was_read_is_not_taken_for_an_empty_one():
+    capsule = pa.chunked_array([[1, 2]]).__arrow_c_stream__()
+    once = SimpleNamespace(__arrow_c_stream__=lambda: capsule)
+    assert view(once).size == 2
+    with pytest.raises(LayoutError, match="released already"):
+        view(once)
+
+
+def test_booleans_past_one_block_and_with_a_permutation():
+    values = numpy.random.default_rng(0).random(6 * 20_000) < 0.5
+    assert numpy.array_equal(to(pa.array(values)[3:], "numpy"), values[3:])
+    kind = pa.fixed_shape_tensor(pa.bool_(), [1, 2, 3], permutation=[1, 2, 0])
+    column = pa.ExtensionArray.from_storage(kind, lists(values, 6))
+    assert numpy.array_equal(to(column, "numpy"), values.reshape(-1, 1, 2, 3).transpose(0, 2, 3, 1))

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.usefixtures("no_leaks")
         lambda values: pandas.Series(values, copy=False),
         lambda values: pandas.Index(values, copy=False),
         lambda values: pandas.Series(to(values, "arrow"), dtype="double[pyarrow]"),
+        lambda values: pandas.Series(values, copy=False).array,
         polars.Series,
         array_api_strict.asarray,
         tvm_ffi.from_dlpack,
@@ -56,7 +57,15 @@ def test_missing_values_do_not_become_nans(column):
 
 @pytest.mark.parametrize(
     "source",
-    [pandas.Series(["a"]), polars.Series(["a"]), pandas.DataFrame({"a": [1]}), polars.DataFrame({"a": [1]})],
+    [
+        pandas.Series(["a"]),
+        pandas.Index(["a"]),
+        pandas.Categorical(["a"]),
+        pandas.DataFrame({"a": [1, "x"]}),
+        polars.Series(["a"]),
+        pandas.DataFrame({"a": [1]}),
+        polars.DataFrame({"a": [1]}),
+    ],
 )
 def test_strings_and_tables_are_refused_alone_and_pass_through_containers(source):
     with pytest.raises(DTypeError):
@@ -71,6 +80,7 @@ def test_an_image_is_copied_and_says_so(mode):
     assert numpy.array_equal(converted, numpy.asarray(image))
     assert to(image, "torch").double().sum() == 6
     assert explain(image, "numpy").action == "copy"
+    assert "read-only" not in explain(image, "torch").reason  # Its snapshot is not copied a second time.
     with pytest.raises(CopyRequiredError):
         to(image, "numpy", copy=False)
 
@@ -116,3 +126,19 @@ def test_mlx_copies_are_its_own():
 def test_dtype_objects():
     kinds = (mx.bfloat16, polars.Float32, pandas.Int16Dtype(), array_api_strict.uint8)
     assert [bridge.dtype(kind).name for kind in kinds] == ["bfloat16", "float32", "int16", "uint8"]
+
+
+def test_a_strided_nullable_column_is_shared():
+    values = numpy.arange(10)
+    column = pandas.Series(pandas.arrays.IntegerArray(values, numpy.zeros(10, bool)), copy=False)[::2]
+    converted = to(column, "numpy", copy=False)
+    assert (address(converted), converted.tolist()) == (address(values), [0, 2, 4, 6, 8])
+
+
+def test_a_sparse_column_is_refused_by_name():
+    assert "sparse" in explain(pandas.Series([0, 1.0], dtype="Sparse[float]"), "numpy").reason
+
+
+def test_an_mlx_array_that_is_being_traced_is_refused():
+    with pytest.raises(LayoutError, match="cannot export"):
+        mx.compile(lambda x: to(x + 1, "numpy"))(mx.ones(2))

@@ -103,3 +103,26 @@ def test_a_large_unaligned_array_does_not_abort():
 def test_a_quantized_tensor_reaches_others_as_its_integer():
     quantized = tf.quantization.quantize([0.0, 1.0], 0.0, 1.0, tf.quint8).output
     assert to(quantized, "torch", copy=False).tolist() == [0, 255]
+
+
+def test_a_write_to_a_reshaped_scalar_cannot_change_later_constants():
+    to(tf.constant(27.0)[None], "torch").add_(1)
+    assert tf.constant(27.0).numpy() == 27
+
+
+def test_an_embedding_table_is_shared_and_keeps_the_value_that_was_read():
+    table = tf.Variable(tf.ones((4, 2)))
+    tf.gather(table, [0])
+    first, second = view(table), view(table)
+    table.scatter_add(tf.IndexedSlices(tf.ones((1, 2)), tf.constant([0])))
+    assert first.data_ptr == second.data_ptr
+    assert (numpy.asarray(first).sum(), table.numpy().sum()) == (8, 10)
+
+
+def test_tensorflows_own_containers():
+    module = tf.Module()
+    module.layers = [tf.ones(2)]
+    tokens = tf.ragged.constant([["a"], ["b", "c"]])
+    layers, same_tokens, weight = to([module.layers, tokens, tf.keras.Variable(numpy.ones(2, "f4"))], "numpy")
+    assert (layers[0].tolist(), weight.tolist(), same_tokens is tokens) == ([1, 1], [1, 1], True)
+    assert tf.is_tensor(module.layers[0])
