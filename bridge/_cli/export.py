@@ -4,6 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from bridge._cli.show import FILE_HELP
+
 
 def _output_path(text: str) -> Path:
     from bridge.graphs.saving import FORMATS
@@ -11,11 +13,13 @@ def _output_path(text: str) -> Path:
     path = Path(text)
     if path.suffix.lower() not in FORMATS:
         raise argparse.ArgumentTypeError(f"{text!r} must end in {' or '.join(FORMATS)}")
+    if path.is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is a folder")
     return path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", help="a GraphDef, MetaGraphDef or SavedModel, or a SavedModel's folder")
+    parser.add_argument("file", help=FILE_HELP)
     parser.add_argument("out", type=_output_path, help="the file to write: OUT.safetensors or OUT.npz")
 
 

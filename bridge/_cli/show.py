@@ -11,12 +11,13 @@ import numpy
 from bridge._cli.table import columns
 from bridge.core.tensor import Tensor
 
+FILE_HELP = "a GraphDef, MetaGraphDef or SavedModel, or a SavedModel's folder"
 VALUES_SHOWN = 6
 LONGEST_STRING_SHOWN = 40
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", help="a GraphDef, MetaGraphDef or SavedModel, or a SavedModel's folder")
+    parser.add_argument("file", help=FILE_HELP)
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 

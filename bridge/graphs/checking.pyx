@@ -10,8 +10,8 @@ from bridge.core.dtype cimport DType, as_dtype, from_numpy
 from bridge.core.ingest cimport ingest
 from bridge.core.tensor cimport Tensor
 
+from bridge.core import dtype_table
 from bridge.core.datatype import DataType
-from bridge.core.dtype_table import OPAQUE_ROWS, REF_OFFSET
 from bridge.core.errors import BridgeError
 
 cdef extern from "numpy/arrayobject.h":
@@ -19,8 +19,11 @@ cdef extern from "numpy/arrayobject.h":
 
 cnp.import_array()
 
-# By name, by enum name and by number.
-cdef dict OPAQUE = {spelling: DataType(row[2]) for row in OPAQUE_ROWS for spelling in row}
+# By name, by enum name and by number, and the same for each one's _REF twin.
+cdef dict OPAQUE = {
+    spelling: DataType(number) for name, label, number in dtype_table.OPAQUE_ROWS
+    for spelling in (name, label, number, f"{name}_ref", f"{label}_REF", number + dtype_table.REF_OFFSET)
+}
 cdef tuple ARROW_STRINGS = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
 
 
@@ -32,11 +35,9 @@ cpdef object element_type(spec):
             return DataType.DT_STRING
         element = from_numpy(spec)
     else:
-        number = spec if isinstance(spec, DataType) else getattr(spec, "as_datatype_enum", None)
-        if number is not None and number % REF_OFFSET in OPAQUE:
-            return OPAQUE[number % REF_OFFSET]
-        if isinstance(spec, str) and spec in OPAQUE:
-            return OPAQUE[spec]
+        spelling = spec if isinstance(spec, (DataType, str)) else getattr(spec, "as_datatype_enum", None)
+        if spelling in OPAQUE:
+            return OPAQUE[spelling]
         element = as_dtype(spec)
     return element if element.tf is None else element.tf
 

@@ -55,6 +55,7 @@ cdef tuple read_placeholder(wire_span node):
 
 
 @cython.final
+@cython.internal
 cdef class Scan:
     cdef Origin origin
     cdef Pages pages

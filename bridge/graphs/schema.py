@@ -3,7 +3,6 @@
 They live in a pool of their own, so they never clash with TensorFlow's descriptors.
 """
 
-import functools
 from typing import Any
 
 from bridge.core.datatype import DataType
@@ -11,12 +10,12 @@ from bridge.graphs.fields import VALUE_FIELDS
 
 try:
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
-except ModuleNotFoundError as error:
+except ModuleNotFoundError:
     raise ModuleNotFoundError(
         "Text graphs, to_tensor_proto and const_node need the package 'protobuf'. "
         "Install it with: pip install 'dlpack-bridge[graphs]'",
-        name=error.name,
-    ) from error
+        name="google.protobuf",
+    ) from None
 
 __all__ = ["message_class", "text_format"]
 
@@ -80,6 +79,5 @@ def _build_pool() -> Any:
 _POOL = _build_pool()
 
 
-@functools.cache
 def message_class(name: str) -> Any:
     return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tensorflow.{name}"))

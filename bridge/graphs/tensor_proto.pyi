@@ -1,3 +1,6 @@
-from typing import Any
+from typing import Any, final
+
+@final
+class Origin: ...
 
 def from_tensor_proto(proto: object, /) -> Any: ...

@@ -17,8 +17,8 @@ from bridge.graphs.wire cimport absent, hold_bytes, is_bytes, is_varint, next_fi
 
 import numpy
 
+from bridge.core import dtype_table
 from bridge.core.datatype import DataType
-from bridge.core.dtype_table import REF_OFFSET
 from bridge.core.errors import DTypeError, FormatError, LayoutError
 
 cdef enum:
@@ -193,7 +193,7 @@ cdef object read_tensor(wire_span message, Origin origin, int32_t *dtype):
         return from_values(message, &draft.dl, encoding, origin)
     if dtype[0] == STRING:
         return string_array(message, content, &draft.dl, origin)
-    if not 0 < dtype[0] < REF_OFFSET:
+    if not 0 < dtype[0] < dtype_table.REF_OFFSET:
         raise FormatError(f"A TensorProto cannot have {dtype_name(dtype[0])} as its dtype.")
     return None
 

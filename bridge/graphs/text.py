@@ -97,6 +97,10 @@ def text_graphs(path: str, data: Buffer, note: Callable[[str], None]) -> Iterato
         cause = re.sub(r"(?s)^\d+:\d+ : ('.*': )?", "", str(error))
         place = f"line {error.GetLine()}, column {error.GetColumn()}: " if error.GetLine() else ""
         raise FormatError(f"{place}The text does not parse: {quoted(cause)}") from None
+    except FormatError:
+        raise
+    except ValueError as error:  # The parser lets a number that is too wide for an enum through.
+        raise FormatError(f"The text does not parse: {quoted(str(error))}") from None
 
     graphs = [(list(meta.meta_info_def.tags), meta.graph_def) for meta in message.meta_graphs]
     # Other formats have a field called "node" too, but no op in it.

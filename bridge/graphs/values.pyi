@@ -1,1 +1,6 @@
 """Only Cython calls this module."""
+
+from typing import final
+
+@final
+class Encoding: ...

@@ -11,7 +11,7 @@ from bridge.graphs.wire cimport (
 
 from bridge.core.datatype import DataType
 from bridge.core.errors import FormatError
-from bridge.graphs.fields import VALUE_FIELDS
+from bridge.graphs import fields
 
 cdef enum:
     STRING_VAL = 8
@@ -30,7 +30,7 @@ cdef class Encoding:
 
 cdef dict ENCODINGS = {
     DataType[f"DT_{name}"].value: Encoding(DataType[f"DT_{name}"].dl, number, kind)
-    for _, number, kind, names in VALUE_FIELDS for name in names.split()
+    for _, number, kind, names in fields.VALUE_FIELDS for name in names.split()
 }
 
 

@@ -2,7 +2,7 @@
 from bridge.core.buffers cimport read_buffer
 from bridge.core.tensor cimport is_c_order, nbytes_of
 
-from bridge.core.errors import FormatError
+from bridge.core.errors import DTypeError, FormatError
 
 cdef enum:
     LONGEST_QUOTE = 200
@@ -12,7 +12,14 @@ DEEPEST_NESTING = WIRE_DEEPEST_NESTING
 
 cdef Tensor hold_bytes(buffer, wire_span *span):
     """Sets `span` to the buffer's bytes, which stay in place for as long as the result lives."""
-    cdef Tensor held = read_buffer(buffer)
+    cdef Tensor held
+    try:
+        held = read_buffer(buffer)
+    except DTypeError:
+        raise TypeError(
+            f"A message is a run of bytes, which this {type(buffer).__name__} is not. "
+            "Take the bytes out of a string tensor with numpy(), and out of an array with item()."
+        ) from None
     if held.element.width != 8 or not is_c_order(held):
         raise TypeError(f"A message is a run of bytes, not {held.element} with strides {held.strides}.")
     span.at = <const uint8_t *>held.dl.data

@@ -160,3 +160,10 @@ def test_export_refuses_an_unknown_suffix(saved, tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["export", str(saved(GRAPH)), str(tmp_path / "out.pt")])
     assert "must end in .safetensors or .npz" in capsys.readouterr().err
+
+
+def test_export_refuses_a_folder(saved, tmp_path, capsys):
+    (tmp_path / "out.npz").mkdir()
+    with pytest.raises(SystemExit):
+        main(["export", str(saved(GRAPH)), str(tmp_path / "out.npz")])
+    assert "out.npz' is a folder" in capsys.readouterr().err

@@ -100,3 +100,10 @@ def test_check_needs_no_data():
     with pytest.raises(SpecError, match=r"got DT_FLOAT of shape \*"):
         spec.check(tf.TensorSpec(None))
     assert TensorSpec(tf.TensorShape(None)).shape is None
+
+
+def test_a_string_tensor_is_not_taken_for_a_message():
+    serialized = tf.io.serialize_tensor([1, 2])
+    with pytest.raises(TypeError, match=r"EagerTensor is not.*numpy\(\)"):
+        bridge.from_tensor_proto(serialized)
+    assert numpy.asarray(bridge.from_tensor_proto(serialized.numpy())).tolist() == [1, 2]

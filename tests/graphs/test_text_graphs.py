@@ -108,6 +108,7 @@ def test_nesting_up_to_the_limit_is_read(saved):
         (nested(100_000), "nested more than 100 deep"),
         (CLEAN[: CLEAN.index('op: "Const"')], "truncated: it ends on line 9"),
         (CLEAN.replace("DT_INT8", "DT_INT7"), "line 12, column .*DT_INT7"),
+        (CLEAN.replace("DT_INT8", str(2**40)), "does not parse.*out of range"),
         (CLEAN.replace("size: 3", "size: 4"), "node 'w': tensor_content has 3 bytes"),
         (CLEAN.replace("size: 3", f"size: {2**63}"), "line 12.*out of range"),
         (CLEAN.replace('"w"', '"\x1b' + "w" * 9999), "line 8.*missing ending quote"),
@@ -116,7 +117,7 @@ def test_nesting_up_to_the_limit_is_read(saved):
         ("node { calculator: 'Flow' }", "not a GraphDef"),
         ("name: ci\non:\n  - push\n", "does not parse"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_bad_text_gets_a_short_printable_error(saved, text, cause):
     path = saved(text)

@@ -44,6 +44,14 @@ def test_strings_are_dt_string(x):
         TensorSpec((), "uint8").check(x)
 
 
+@pytest.mark.parametrize("name", ["string", "resource", "variant", "float32"])
+def test_a_ref_type_stands_for_its_base(name):
+    ref = DataType.parse(f"{name}_ref")
+    assert {TensorSpec(None, dtype).dtype for dtype in (ref, ref.name, f"{name}_ref")} == {
+        DataType.parse(name)
+    }
+
+
 @pytest.mark.parametrize("x", [None, [1.0], numpy.zeros(1, "datetime64[s]")])
 def test_what_is_no_tensor_fails_the_check(x):
     with pytest.raises(SpecError, match=f"got a value of type {type(x).__name__}"):
