@@ -55,8 +55,7 @@ def test_hand_over(race, scene, source, target, peer, aim):
 
 @pytest.mark.parametrize("source", ["torch", "cupy"])
 def test_view(race, scene, source):
-    from cuda.core.utils import StridedMemoryView
-
+    StridedMemoryView = pytest.importorskip("cuda.core.utils").StridedMemoryView
     streams, names = scene
     x = names[source]["x"]
     assert bridge.view(x, stream=1).data_ptr == StridedMemoryView.from_dlpack(x, 1).ptr

@@ -9,6 +9,7 @@ from bridge._cuda.handover import (
     from_pool_of,
     kept,
     order_before,
+    wait_if_pinned,
     wait_on_host,
     written_on,
 )
@@ -31,6 +32,7 @@ __all__ = [
     "order_before",
     "read_cuda_array_interface",
     "torch_stream",
+    "wait_if_pinned",
     "wait_on_host",
     "written_on",
 ]

@@ -13,6 +13,7 @@ import threading
 import time
 from collections import deque
 
+from bridge._cuda.driver import NotNowError
 from bridge.core.errors import DeviceError
 
 MOST_BLOCKS = 4096
@@ -58,6 +59,8 @@ cdef int defer(holder, int64_t nbytes, Event event, lane) except -1:
 cdef bint is_over(Entry entry) except -1:
     try:
         return entry.event.has_happened()
+    except NotNowError:
+        return False
     except DeviceError:
         return True  # A context that has failed runs nothing more.
 

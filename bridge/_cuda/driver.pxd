@@ -1,6 +1,8 @@
 cimport cython
+from libc.stdint cimport uintptr_t
 
 from bridge._cuda.abi cimport cu_context, cu_kernel, cu_result, cu_table
+from bridge.core.abi cimport dl_device
 
 # Filled once has_driver() is true. Whatever may wait for the GPU or for the driver's lock is called
 # without the GIL, which a host function on some stream may need first.
@@ -22,10 +24,12 @@ cdef class Within:
 
 
 cdef bint has_driver() except -1
+cdef bint can_clean_up() except -1
 cdef int check(cu_result status, str action) except -1
 cdef bint is_done(cu_result status, str action) except -1
 cdef Gpu gpu_at(int index)
 cdef cu_context primary_context(int index) except NULL
 cdef list active_indices()
+cdef dl_device device_at(uintptr_t address) except *
 cdef Within within(cu_context context)
 cpdef int current_index() except -1

@@ -1,12 +1,13 @@
 """The driver: loaded on first use into a table of functions. Its errors, devices and contexts."""
 cimport cython
-from libc.stdint cimport uintptr_t
 
 from bridge._cuda.abi cimport (
     CAPTURE_RELAXED, DRIVER_FIRST_CAPTURE_ERROR, DRIVER_LAST_CAPTURE_ERROR, DRIVER_NOT_PERMITTED,
-    DRIVER_NOT_READY, DRIVER_OUT_OF_MEMORY, DRIVER_SYMBOLS,
+    DRIVER_NOT_READY, DRIVER_OUT_OF_MEMORY, DRIVER_SYMBOLS, MEMORY_ON_HOST, POINTER_DEVICE_ORDINAL,
+    POINTER_IS_MANAGED, POINTER_MEMORY_TYPE,
 )
-from bridge.core.device cimport Device
+from bridge.core.abi cimport DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED
+from bridge.core.device cimport Device, host
 
 import ctypes
 import os
@@ -26,6 +27,7 @@ cdef int state = UNTRIED
 cdef str why_absent = ""
 cdef list gpus = []
 cdef object loading = threading.RLock()
+cdef object is_finalizing = sys.is_finalizing
 
 
 class NotNowError(DeviceError):
@@ -86,6 +88,11 @@ cdef bint has_driver() except -1:
     if state == UNTRIED:
         load()
     return state == LOADED
+
+
+cdef bint can_clean_up() except -1:
+    """Not while Python takes its modules apart. Freeing may also wait for the device, which exit must not."""
+    return state == LOADED and not is_finalizing()
 
 
 def _after_fork():
@@ -177,6 +184,21 @@ cpdef int current_index() except -1:
         return 0
     check(cu.CtxGetDevice(&handle), "find the current device")
     return [gpu.handle for gpu in gpus].index(handle)
+
+
+cdef dl_device device_at(uintptr_t address) except *:
+    """The CPU, for memory that the driver does not know."""
+    cdef unsigned[3] asked = [POINTER_MEMORY_TYPE, POINTER_IS_MANAGED, POINTER_DEVICE_ORDINAL]
+    cdef unsigned memory_type = 0, is_managed = 0
+    cdef int index = 0
+    cdef void *answers[3]
+    answers[0], answers[1], answers[2] = &memory_type, &is_managed, &index
+    check(cu.PointerGetAttributes(3, asked, answers, address), "look up an address")
+    if memory_type == 0:
+        return host()
+    if is_managed:
+        return dl_device(DL_CUDA_MANAGED, max(index, 0))
+    return dl_device(DL_CUDA_HOST, 0) if memory_type == MEMORY_ON_HOST else dl_device(DL_CUDA, index)
 
 
 @cython.final

@@ -2,7 +2,7 @@
 cimport cython
 
 from bridge._cuda.abi cimport EVENT_UNTIMED, cu_result
-from bridge._cuda.driver cimport check, cu, has_driver, is_done, within
+from bridge._cuda.driver cimport can_clean_up, check, cu, is_done, within
 
 from bridge.core.errors import DeviceError
 
@@ -12,7 +12,7 @@ from bridge.core.errors import DeviceError
 @cython.freelist(8)
 cdef class Event:
     def __dealloc__(self):
-        if self.handle == NULL or not has_driver():
+        if self.handle == NULL or not can_clean_up():
             return
         try:
             # The driver keeps what a queued wait still needs.

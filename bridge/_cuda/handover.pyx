@@ -1,12 +1,12 @@
 """Hand-over: a consumer waits for the producer's stream, and the producer's memory for the consumer's."""
-from bridge._cuda.driver cimport active_indices, has_driver
+from bridge._cuda.driver cimport active_indices, device_at, has_driver
 from bridge._cuda.leases cimport lease_to_device, lease_to_stream
 from bridge._cuda.streams cimport (
     index_of, legacy_stream, order, parse_stream, ready_stream, set_ready, stream_of,
 )
 from bridge.core.abi cimport DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED
 from bridge.core.device cimport Device
-from bridge.core.tensor cimport STREAM_ORDERED, derive
+from bridge.core.tensor cimport STREAM_ORDERED, address_of, derive
 
 from bridge.core.errors import DeviceError
 
@@ -16,7 +16,7 @@ cdef object UNORDERED = object()
 
 cpdef int written_on(Tensor tensor, uintptr_t handle, owner) except -1:
     """Notes the producer's stream on a tensor that has just been read."""
-    return set_ready(tensor, stream_of(handle, owner, index_of(tensor)))
+    return set_ready(tensor, stream_of(handle, owner, index_of(tensor.dl.device)))
 
 
 cpdef int from_pool_of(Tensor tensor, uintptr_t handle, owner) except -1:
@@ -70,6 +70,18 @@ cpdef int wait_on_host(Tensor tensor) except -1:
     return 0
 
 
+def wait_if_pinned(Tensor tensor not None, current_stream):
+    """For a framework that calls pinned memory the CPU's, though a copy from any device may be filling it."""
+    try:
+        if tensor.count == 0 or not has_driver() or device_at(address_of(tensor)).device_type == DL_CPU:
+            return
+    except DeviceError:
+        return  # Ordinary memory must stay usable after CUDA has failed.
+    for index in active_indices():
+        handle, owner = current_stream(index)
+        stream_of(handle, owner, index).record().block_host()
+
+
 def for_consumer(Tensor tensor not None, stream, Device device not None):
     """`tensor`, fit for a target that uses it from `device`. The stream is `consumer_stream`'s."""
     if stream is UNORDERED:
@@ -100,14 +112,14 @@ def for_dlpack_consumer(Tensor tensor not None, Device device not None, stream):
 
 def order_before(Tensor tensor not None, stream):
     """Only the wait, for an object that goes back to its own framework as it is."""
-    cdef Stream consumer = parse_stream(stream, index_of(tensor))
+    cdef Stream consumer = parse_stream(stream, index_of(tensor.dl.device))
     if consumer is not None and has_driver():
         order(ready_stream(tensor), consumer)
 
 
 cpdef Tensor kept(Tensor tensor, stream):
     """`tensor`, fit to outlive this call. It is made ready on the user's stream, if one is given."""
-    cdef Stream consumer = None if stream is None else parse_stream(stream, index_of(tensor))
+    cdef Stream consumer = None if stream is None else parse_stream(stream, index_of(tensor.dl.device))
     if consumer is not None:
         tensor = on_stream(tensor, consumer)
     if tensor.ready is None:

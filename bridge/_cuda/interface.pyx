@@ -1,12 +1,9 @@
 """The CUDA array interface, in both directions."""
 from libc.stdint cimport int64_t
 
-from bridge._cuda.abi cimport (
-    MEMORY_ON_HOST, POINTER_DEVICE_ORDINAL, POINTER_IS_MANAGED, POINTER_MEMORY_TYPE,
-)
-from bridge._cuda.driver cimport check, cu, current_index, has_driver
-from bridge._cuda.streams cimport legacy_stream, order, parse_stream, ready_stream, set_ready
-from bridge.core.abi cimport DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED
+from bridge._cuda.driver cimport current_index, device_at, has_driver
+from bridge._cuda.streams cimport index_of, legacy_stream, order, parse_stream, ready_stream, set_ready
+from bridge.core.abi cimport DL_CPU, DL_CUDA
 from bridge.core.device cimport device_object
 from bridge.core.dtype cimport DType, as_dtype, from_numpy, to_numpy
 from bridge.core.storage cimport hold
@@ -48,20 +45,13 @@ def array_interface(Tensor tensor not None):
     }
 
 
-cdef dl_device device_at(uintptr_t address) except *:
-    cdef unsigned[3] asked = [POINTER_MEMORY_TYPE, POINTER_IS_MANAGED, POINTER_DEVICE_ORDINAL]
-    cdef unsigned memory_type = 0, is_managed = 0
-    cdef int index = 0
-    cdef void *answers[3]
+cdef dl_device device_of(uintptr_t address) except *:
     if address == 0 or not has_driver():
         return dl_device(DL_CUDA, current_index())
-    answers[0], answers[1], answers[2] = &memory_type, &is_managed, &index
-    check(cu.PointerGetAttributes(3, asked, answers, address), f"look up address {address:#x}")
-    if memory_type == 0:
+    cdef dl_device device = device_at(address)
+    if device.device_type == DL_CPU:
         raise DeviceError(f"__cuda_array_interface__ gives address {address:#x}, which is not CUDA memory.")
-    if is_managed:
-        return dl_device(DL_CUDA_MANAGED, max(index, 0))
-    return dl_device(DL_CUDA_HOST, 0) if memory_type == MEMORY_ON_HOST else dl_device(DL_CUDA, index)
+    return device
 
 
 def read_cuda_array_interface(obj, interface):
@@ -71,8 +61,8 @@ def read_cuda_array_interface(obj, interface):
         raise LayoutError(f"__cuda_array_interface__ has version {interface['version']!r}, not 0 to 3.")
     if not descr.isnative:
         raise DTypeError(f"typestr {descr.str!r} has a foreign byte order, which CUDA cannot read.")
-    cdef dl_device device = device_at(0 if 0 in shape else address)
-    cdef int index = current_index() if device.device_type == DL_CUDA_HOST else device.device_id
+    cdef dl_device device = device_of(0 if 0 in shape else address)
+    cdef int index = index_of(device)
     # Where no stream is named, waiting for the default one costs little, and older versions need it.
     named = interface.get("stream")
     if named in (0, -1):

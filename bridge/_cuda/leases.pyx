@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from bridge._cuda.abi cimport STREAM_PER_THREAD
 from bridge._cuda.backlog cimport defer, make_room
-from bridge._cuda.driver cimport has_driver, primary_context
+from bridge._cuda.driver cimport can_clean_up, has_driver, primary_context
 from bridge._cuda.events cimport Event, record_stream
 from bridge._cuda.streams cimport raw, record_device, set_ready
 from bridge.core.storage cimport adopt, release, storage_retain, storage_t
@@ -62,6 +62,8 @@ cdef class Lease:
 
 cdef void drop_lease(void *owner) noexcept:
     cdef Lease lease = <Lease>owner
+    if has_driver() and not can_clean_up():
+        return  # The device may still be reading, so the memory stays held until the process ends.
     Py_DECREF(lease)
     if has_driver() and lease.end():
         retry_postponed()

@@ -7,7 +7,7 @@ from bridge._cuda.abi cimport (
     DRIVER_OUT_OF_MEMORY, MANAGED_GLOBAL, PINNED_PORTABLE, cu_address, cu_context, cu_result,
 )
 from bridge._cuda.backlog cimport drain
-from bridge._cuda.driver cimport check, cu, gpu_at, has_driver, primary_context, within
+from bridge._cuda.driver cimport can_clean_up, check, cu, gpu_at, primary_context, within
 from bridge._cuda.leases cimport lease_to_stream, retry_postponed
 from bridge._cuda.streams cimport Stream, index_of, legacy_stream, raw
 from bridge.core.abi cimport DL_CUDA_HOST, DL_CUDA_MANAGED
@@ -26,7 +26,7 @@ cdef class Allocation:
     cdef int device_type
 
     def __dealloc__(self):
-        if self.address == 0 or not has_driver():
+        if self.address == 0 or not can_clean_up():
             return
         try:
             with within(self.context), nogil:
@@ -57,7 +57,7 @@ cdef class Allocation:
 def attach_memory(Tensor tensor not None, bint zeroed):
     """Gives a description that has no storage yet new memory on its device."""
     cdef size_t nbytes = nbytes_of(tensor)
-    cdef int index = index_of(tensor)
+    cdef int index = index_of(tensor.dl.device)
     if nbytes == 0:
         gpu_at(index)
         tensor.storage = new_storage(0)

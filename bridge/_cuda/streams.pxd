@@ -3,6 +3,7 @@ from libc.stdint cimport uintptr_t
 
 from bridge._cuda.abi cimport cu_context, cu_stream
 from bridge._cuda.events cimport Event
+from bridge.core.abi cimport dl_device
 from bridge.core.tensor cimport Tensor
 
 
@@ -35,7 +36,7 @@ cdef Stream legacy_stream(int index)
 cdef Stream parse_stream(object spec, int index)
 cdef Stream ready_stream(Tensor tensor)
 cdef int set_ready(Tensor tensor, Stream stream) except -1
-cdef int index_of(Tensor tensor) except -1
+cdef int index_of(dl_device device) except -1
 cdef Event record_device(int index)
 cdef int order(Stream producer, Stream consumer) except -1
 

@@ -133,13 +133,13 @@ cdef Stream parse_stream(spec, int index):
     return stream
 
 
-cdef int index_of(Tensor tensor) except -1:
+cdef int index_of(dl_device device) except -1:
     # Pinned memory belongs to no one device.
-    return current_index() if tensor.dl.device.device_type == DL_CUDA_HOST else tensor.dl.device.device_id
+    return current_index() if device.device_type == DL_CUDA_HOST else device.device_id
 
 
 cdef Stream ready_stream(Tensor tensor):
-    return legacy_stream(index_of(tensor)) if tensor.ready is None else <Stream>tensor.ready
+    return legacy_stream(index_of(tensor.dl.device)) if tensor.ready is None else <Stream>tensor.ready
 
 
 cdef int set_ready(Tensor tensor, Stream stream) except -1:

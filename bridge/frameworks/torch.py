@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 from typing import Any
 
 import torch
@@ -17,6 +18,11 @@ from bridge.core.tensor import Tensor, pending_copy
 from bridge.frameworks.torch_source import TorchSource
 
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+
+
+@functools.cache
+def _cuda() -> Any:
+    return importlib.import_module("bridge._cuda")
 
 
 def _element(tensor: torch.Tensor) -> DType:
@@ -54,13 +60,16 @@ def _resolved(tensor: torch.Tensor) -> Tensor:
 
 
 def _read_cuda(tensor: torch.Tensor) -> Tensor:
-    from bridge._cuda import from_pool_of
-
     # Unordered, since going through the default stream would break a graph capture.
     with torch.cuda.device(tensor.device):
         result = take_capsule(tensor.__dlpack__(stream=-1))
-    from_pool_of(result, *_current_stream(tensor.device.index))
+    _cuda().from_pool_of(result, *_current_stream(tensor.device.index))
     return result
+
+
+def _wait_if_pinned(tensor: Tensor) -> None:
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        _cuda().wait_if_pinned(tensor, _current_stream)
 
 
 def _read_checked(tensor: torch.Tensor) -> Tensor:
@@ -79,9 +88,10 @@ def _read_checked(tensor: torch.Tensor) -> Tensor:
             return pending_copy(element, plain.shape, reason, lambda: _resolved(plain), plain.device)
         if not _has_memory(plain):
             raise LayoutError("The tensor has no memory: it is being traced or transformed, or was freed.")
-        return (_read_cuda(plain) if plain.is_cuda and torch.version.cuda else read_dlpack(plain)).bitcast(
-            element
-        )
+        result = _read_cuda(plain) if plain.is_cuda and torch.version.cuda else read_dlpack(plain)
+        if plain.is_cpu and torch.version.cuda:
+            _wait_if_pinned(result)
+        return result.bitcast(element)
 
 
 def _native_predicates() -> tuple[int, int]:
@@ -114,7 +124,7 @@ def _fast_source() -> TorchSource | None:
     if not frameworks.use_private_calls:
         return None
     try:
-        return TorchSource(torch, _read_checked, *_native_predicates())
+        return TorchSource(torch, _read_checked, _wait_if_pinned, *_native_predicates())
     except NotImplementedError:
         return None
 
@@ -130,9 +140,8 @@ def _from_capsule(tensor: Tensor) -> Any:
 
 
 def _current_stream(index: int) -> tuple[int, object]:
-    from bridge._cuda import torch_stream
-
-    return torch_stream(index)
+    stream: tuple[int, object] = _cuda().torch_stream(index)
+    return stream
 
 
 def target() -> Target:

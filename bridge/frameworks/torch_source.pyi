@@ -10,6 +10,7 @@ class TorchSource(Source):
         self,
         torch: ModuleType,
         read_unusual: Callable[[Any], Tensor],
+        wait_if_pinned: Callable[[Tensor], None],
         native_is_neg: int,
         native_is_conj: int,
     ) -> None: ...

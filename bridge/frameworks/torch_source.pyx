@@ -28,8 +28,12 @@ cdef class TorchSource(Source):
     cdef object uint8
     cdef object read_unusual
     cdef set own_streams
+    cdef object wait_if_pinned
+    cdef dict cuda_globals  # None in a build without CUDA.
 
-    def __init__(self, torch, read_unusual, uintptr_t native_is_neg, uintptr_t native_is_conj):
+    def __init__(
+        self, torch, read_unusual, wait_if_pinned, uintptr_t native_is_neg, uintptr_t native_is_conj
+    ):
         self.table = exchange_table(torch.Tensor)
         if self.table == NULL or self.table.dltensor_from_py_object_no_sync == NULL:
             raise NotImplementedError("This PyTorch has no DLPack C exchange API.")
@@ -37,8 +41,10 @@ cdef class TorchSource(Source):
         self.is_neg, self.is_conj = torch.Tensor.is_neg, torch.Tensor.is_conj
         self.untyped_storage = torch.Tensor.untyped_storage
         self.int8, self.uint8 = torch.int8, torch.uint8
-        self.read_unusual = read_unusual
-        self.own_streams = {0}
+        self.read_unusual, self.wait_if_pinned = read_unusual, wait_if_pinned
+        self.cuda_globals = vars(torch.cuda) if torch.version.cuda else None
+        # Empty, so that the first hand-over asks torch.cuda and so starts it. The exchange table does not.
+        self.own_streams = set()
 
     cpdef tuple stream(self, int index):
         """The current stream, and an owner unless it is borrowed: PyTorch never destroys its own."""
@@ -77,4 +83,6 @@ cdef class TorchSource(Source):
         if dl.device.device_type == DL_CUDA:
             handle, owner = self.stream(dl.device.device_id)
             cuda().from_pool_of(tensor, handle, owner)
+        elif self.cuda_globals is not None and self.cuda_globals.get("_initialized") is not False:
+            self.wait_if_pinned(tensor)
         return tensor

@@ -8,7 +8,7 @@ import numpy
 import pytest
 from scene import WRITTEN, Producer, on_device, queue_read, soon
 from stand_in import Driver, declared_functions
-from support.process import output_of
+from support.process import output_of, run_python
 
 import bridge
 from bridge._cuda import driver as loader
@@ -117,6 +117,14 @@ def test_memory_stays_held_while_no_event_can_be_made(driver, error):
     assert producer.returns == 2
 
 
+def test_memory_stays_held_while_its_event_cannot_be_queried(driver):
+    producer = Producer(driver, driver.new_stream())
+    held = bridge.view(producer.tensor(), stream=producer.stream)
+    driver.failing["EventQuery"] = "NOT_PERMITTED"
+    del held
+    assert producer.returns == 0
+
+
 def test_running_out_of_memory(driver):
     with pytest.raises(MemoryError, match="allocate 2147483648 bytes on cuda:1"):
         bridge.empty(2**31, "uint8", device="cuda:1")
@@ -170,3 +178,18 @@ def test_exit_handlers_still_order_their_work():
         env={"PYTHONPATH": str(Path(__file__).parent)},
     )
     assert output == str(WRITTEN)
+
+
+def test_tensors_that_outlive_their_modules_exit_quietly():
+    # A module imported before bridge is cleared after it.
+    code = """
+    import stat
+    stream = driver.new_stream()
+    stream.queue()
+    stat.held = [bridge.empty(4, "uint8", device="cuda")] + [
+        bridge.view(bridge.wrap(8192, "uint8", 4, nbytes=4, device="cuda", deallocator=print), stream=named)
+        for named in (stream, stream.handle, 2)
+    ]
+    """
+    finished = run_python("-c", PRELUDE + code, env={"PYTHONPATH": str(Path(__file__).parent)})
+    assert (finished.stdout, finished.stderr) == ("", "")

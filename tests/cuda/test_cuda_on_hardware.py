@@ -12,6 +12,7 @@ import numpy
 import pytest
 import torch
 from scene import soon
+from support.process import output_of
 
 import bridge
 
@@ -251,6 +252,25 @@ def test_managed_memory_reaches_numpy_after_its_work():
         array = side.slow_copy(side.full(5.0))
         host = bridge.to(array, "numpy", copy=False)
     assert (host.ctypes.data, set(host.tolist())) == (array.data.ptr, {5})
+
+
+def test_a_pinned_torch_tensor_reaches_numpy_after_its_copy():
+    side, pinned = Torch(), torch.zeros(SIZE, pin_memory=True)
+    with side.current():
+        x = side.full(5.0)
+        torch.cuda._sleep(CYCLES)
+        pinned.copy_(x, non_blocking=True)
+        assert not pinned.numpy().any()
+        host = bridge.to(pinned, "numpy", copy=False)
+    assert (host.ctypes.data, set(host.tolist())) == (pinned.data_ptr(), {5})
+
+
+def test_a_hand_over_starts_pytorchs_cuda():
+    code = """
+    import bridge, cupy, torch
+    print(bridge.to(cupy.arange(3), "torch").is_cuda, torch.cuda.is_initialized())
+    """
+    assert output_of(code) == "True True"
 
 
 def test_the_cuda_array_interface_both_ways():

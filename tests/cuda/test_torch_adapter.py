@@ -1,0 +1,76 @@
+"""PyTorch's adapter as in a CUDA build, on the stand-in. Only what torch.cuda reports is replaced."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from scene import STALE, WRITTEN, Producer
+
+import bridge
+from bridge import frameworks
+from bridge.frameworks import torch as adapter
+
+
+@pytest.fixture(params=["fast route", "public route"])
+def read(request, monkeypatch):
+    """read(array) is a tensor on it, of a fresh type, since readers are cached by type."""
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    reader = adapter._fast_source.__wrapped__() if request.param == "fast route" else adapter._read_checked
+    monkeypatch.setattr(frameworks, "reader_for", lambda cls: reader)
+    fresh = type("Fresh", (torch.Tensor,), {})
+    return lambda memory: torch.from_numpy(memory).as_subclass(fresh)
+
+
+@pytest.fixture
+def streams(driver, monkeypatch):
+    """Starts PyTorch's CUDA, and gives its current stream on each device."""
+    streams = [driver.new_stream(index=index) for index in range(2)]
+    monkeypatch.setattr(torch.cuda, "_initialized", True)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda index: SimpleNamespace(cuda_stream=streams[index].handle)
+    )
+    return streams
+
+
+def being_filled(driver, stream):
+    return driver.memory(Producer(driver, stream, "cuda_host").address, 4)
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_a_copy_from_any_device_is_awaited(driver, read, streams, index):
+    pinned = read(being_filled(driver, streams[index]))
+    assert pinned.tolist() == STALE
+    array = bridge.to(pinned, "numpy", copy=False)
+    assert (array.ctypes.data, array.tolist()) == (pinned.data_ptr(), WRITTEN)
+    assert bridge.view(pinned).device == "cpu"
+
+
+@pytest.mark.parametrize("failure", [None, "ILLEGAL_ADDRESS"])
+def test_ordinary_memory_waits_for_nothing(driver, read, streams, failure):
+    driver.failing["PointerGetAttributes"] = failure
+    assert bridge.to(read(torch.ones(2).numpy()), "numpy").tolist() == [1, 1]
+    assert driver.calls["PointerGetAttributes"] == 1
+    assert driver.host_waits() == 0
+
+
+def test_the_driver_is_left_alone_until_pytorch_has_started_it(driver, read):
+    pinned = read(being_filled(driver, driver.new_stream()))
+    driver.calls.clear()
+    bridge.view(pinned)
+    assert driver.calls == {}
+
+
+def test_the_wait_is_refused_during_capture(driver, read, streams):
+    streams[0].capturing = True
+    with pytest.raises(bridge.DeviceError, match="graph capture"):
+        bridge.to(read(being_filled(driver, streams[1])), "numpy")
+
+
+def test_the_first_hand_over_goes_through_torch_cuda_which_starts_it(monkeypatch):
+    asked = []
+    default = SimpleNamespace(cuda_stream=0)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda index: asked.append(index) or default)
+    source = adapter._fast_source.__wrapped__()
+    assert source.stream(0) == source.stream(0) == (0, source)
+    assert asked == [0]
