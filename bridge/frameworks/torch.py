@@ -76,7 +76,7 @@ def _read_checked(tensor: torch.Tensor) -> Tensor:
     """The public route, which any tensor may take."""
     _check_dense(tensor)
     element = _element(tensor)
-    if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+    if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):  # type: ignore[attr-defined]
         raise LayoutError("An uninitialized parameter has no data yet. Run its module once first.")
     with torch._C.DisableTorchFunctionSubclass():
         # Its own TensorImpl, which no later set_() on the original can reach.
@@ -136,7 +136,7 @@ def reader_for(cls: type) -> object:
 
 
 def _from_capsule(tensor: Tensor) -> Any:
-    return torch.from_dlpack(legacy_capsule(tensor))
+    return torch.utils.dlpack.from_dlpack(legacy_capsule(tensor))
 
 
 def _current_stream(index: int) -> tuple[int, object]:
