@@ -124,7 +124,7 @@ cpdef Tensor read_dlpack(producer):
     cdef bint copied
     try:
         capsule = ask_for_capsule(producer)
-    except (BufferError, ValueError, RuntimeError) as error:
+    except (BufferError, ValueError) as error:  # A LayoutError is both, so the standard's callers catch it.
         raise refused_by(producer, error)
     cdef Tensor tensor = consume(capsule, &copied)
     if copied:

@@ -11,6 +11,7 @@ cdef class Device:
 
 
 cdef Device device_object(dl_device device)
+cdef tuple device_pair(dl_device device)
 cdef dl_device as_device(object spec) except *
 cdef int check_device(dl_device device) except -1
 cdef object cuda()

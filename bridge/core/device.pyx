@@ -1,6 +1,7 @@
 """Devices: DLPack's type and index."""
 cimport cython
 
+from enum import Enum, IntEnum
 from operator import index as as_integer
 
 from bridge.core.errors import DeviceError
@@ -11,6 +12,8 @@ cdef dict NAMES = {
     17: "maia", 18: "trn", 19: "tpu", 20: "tpu_host", 21: "ascend",
 }
 cdef dict TYPES = {name: number for number, name in NAMES.items()}
+DeviceType = IntEnum("DeviceType", TYPES, module=__name__)
+cdef dict MEMBERS = {member.value: member for member in DeviceType}
 
 
 @cython.final
@@ -54,6 +57,11 @@ cdef Device device_object(dl_device device):
     return CPU if device.device_type == DL_CPU else Device((device.device_type, device.device_id))
 
 
+cdef tuple device_pair(dl_device device):
+    """As `__dlpack_device__` gives it."""
+    return MEMBERS[device.device_type], device.device_id
+
+
 cdef dl_device from_numbers(kind, index) except *:
     if kind not in NAMES:
         raise DeviceError(f"device type {kind!r} is unknown. DLPack has: {', '.join(TYPES)}.")
@@ -75,7 +83,8 @@ cdef dl_device as_device(spec) except *:
     if type(spec) is Device:
         return (<Device>spec).dl
     if isinstance(spec, tuple) and len(spec) == 2:
-        return from_numbers(TYPES.get(spec[0], spec[0]), as_integer(spec[1]))
+        kind = spec[0].value if type(spec[0]) is not int and isinstance(spec[0], Enum) else spec[0]
+        return from_numbers(TYPES.get(kind, kind), as_integer(spec[1]))
     # A framework's device object prints as its name.
     name, colon, index = str(spec).strip().lower().partition(":")
     if name not in TYPES or (colon and not (index.isdecimal() and len(index) <= 10)):

@@ -134,7 +134,8 @@ cdef object dunder_dlpack(Tensor tensor, stream, max_version, device, copy):
     if copied:
         if mode == 0:
             raise copy_required(f"the tensor is on {tensor.device}, not on {device_object(place)}")
-        tensor = copy_of(tensor, tensor.element, place, None)
+        queue = cuda().consumer_stream(stream, None, device_object(place)) if is_cuda(place) else None
+        tensor = copy_of(tensor, tensor.element, place, queue)
     if is_cuda(tensor.dl.device):
         tensor = cuda().for_dlpack_consumer(tensor, device_object(place), stream)
         if not same_device(tensor.dl.device, place):

@@ -10,7 +10,9 @@ from bridge.core.abi cimport (
 )
 # These three import Tensor in turn, which is sound as long as none of them uses it while importing.
 from bridge.core.copies cimport copy_of, first_values
-from bridge.core.device cimport as_device, check_device, cuda, device_object, has_addresses, is_cuda
+from bridge.core.device cimport (
+    as_device, check_device, cuda, device_object, device_pair, has_addresses, is_cuda,
+)
 from bridge.core.dtype cimport as_dtype
 from bridge.core.export cimport dunder_dlpack
 from bridge.core.host cimport fill_buffer, free_buffer, to_ndarray
@@ -129,7 +131,7 @@ cdef class Tensor:
         return dunder_dlpack(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self):
-        return self.dl.device.device_type, self.dl.device.device_id
+        return device_pair(self.dl.device)
 
     @property
     def __cuda_array_interface__(self):

@@ -1,3 +1,5 @@
+import enum
+
 import numpy
 import pytest
 from support.dlpack import IS_COPIED, PADDED, READ_ONLY, Producer, name_of, struct_in
@@ -98,3 +100,10 @@ def test_arguments_are_keywords():
 def test_from_dlpack_needs_the_protocol():
     with pytest.raises(AttributeError, match="bytearray has no __dlpack__"):
         bridge.from_dlpack(bytearray(2))
+
+
+def test_device_types_are_enums_in_both_directions():
+    tensor = bridge.zeros(2, "int8")
+    assert isinstance(tensor.__dlpack_device__()[0], enum.IntEnum)
+    plain_enum = enum.Enum("Kind", {"CPU": 1})
+    assert view(tensor.__dlpack__(dl_device=(plain_enum.CPU, 0))).data_ptr == tensor.data_ptr

@@ -152,3 +152,13 @@ def test_threads_that_race_for_a_capsule_get_it_once():
     capsules = [bridge.zeros(1, "int8").__dlpack__() for _ in range(3000)]
     with ThreadPoolExecutor(3) as pool:
         assert sum(pool.map(lambda _: sum(map(attempt, capsules)), range(3))) == len(capsules)
+
+
+@pytest.mark.parametrize("error", [BufferError, ValueError, RuntimeError, MemoryError])
+def test_a_producers_exception_propagates(error):
+    class Failing:
+        def __dlpack__(self, **_options):
+            raise error("its own words")
+
+    with pytest.raises(error, match="its own words"):
+        bridge.from_dlpack(Failing())
