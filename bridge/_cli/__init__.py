@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -24,6 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Names in a graph may be in any script.
     try:
         status: int = COMMANDS[arguments.command].run(arguments)
+    except BrokenPipeError:  # The reader has seen enough. Nothing may be flushed to it at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (BridgeError, OSError, ModuleNotFoundError) as error:
         print(f"dlpack-bridge {arguments.command}: {error}", file=sys.stderr)
         return 1

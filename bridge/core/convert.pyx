@@ -70,7 +70,9 @@ cdef object run(Tensor tensor, const job_t *job):
     elif form is not tensor.element:
         tensor = retyped(tensor, form)
     if tensor.dl.device.device_type != DL_CPU and is_cuda(tensor.dl.device):
-        if stream is not None or target.stream is not None or not is_cuda(plan.label):
+        # The receiver orders the rest through `__dlpack__`, which knows only the labelled device's work.
+        other_device = not is_cuda(plan.label) or plan.label.device_id != tensor.dl.device.device_id
+        if stream is not None or target.stream is not None or other_device:
             tensor = cuda().for_consumer(tensor, stream, device_object(plan.label))
         if not same_device(tensor.dl.device, plan.label):
             tensor = moved_label(tensor, plan.label)

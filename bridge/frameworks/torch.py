@@ -50,7 +50,12 @@ def _check_dense(tensor: torch.Tensor) -> None:
 def _has_memory(tensor: torch.Tensor) -> bool:
     try:
         with torch._C.DisableTorchFunctionSubclass():
-            return tensor.untyped_storage().data_ptr() != 0 or tensor.numel() == 0
+            if tensor.numel() == 0:
+                return True
+            storage = tensor.untyped_storage()
+            steps = zip(tensor.shape, tensor.stride(), strict=True)
+            last = int(tensor.storage_offset()) + sum((extent - 1) * stride for extent, stride in steps)
+            return storage.data_ptr() != 0 and (last + 1) * tensor.element_size() <= storage.nbytes()
     except RuntimeError:
         return False
 

@@ -17,6 +17,15 @@ cdef extern from "<stdbool.h>":
 ctypedef c_bool (*predicate_t)(const void *) noexcept
 
 
+cdef inline bint fits_in(Tensor tensor, size_t storage_nbytes) noexcept:
+    """False if the storage was freed or shrunk, or has no memory: `data` is then only an offset into it."""
+    cdef int axis
+    cdef size_t span = 1
+    for axis in range(tensor.dl.ndim):
+        span += (tensor.dl.shape[axis] - 1) * tensor.dl.strides[axis]
+    return span * (tensor.element.width >> 3) <= storage_nbytes < <uintptr_t>tensor.dl.data
+
+
 cdef class TorchSource(Source):
     cdef const dl_exchange *table
     cdef predicate_t native_is_neg
@@ -79,7 +88,10 @@ cdef class TorchSource(Source):
         if dl.dtype.bits == 8 and dl.dtype.code <= DL_UINT and obj.dtype not in (self.int8, self.uint8):
             return self.read_unusual(obj)
         # The tensor would not do as the owner: `set_` and `.data =` give it another storage.
-        tensor.storage = hold(self.untyped_storage(obj))
+        storage = self.untyped_storage(obj)
+        if not fits_in(tensor, len(storage)):
+            return self.read_unusual(obj)
+        tensor.storage = hold(storage)
         if dl.device.device_type == DL_CUDA:
             handle, owner = self.stream(dl.device.device_id)
             cuda().from_pool_of(tensor, handle, owner)

@@ -7,6 +7,7 @@ import numpy
 import pytest
 from scene import (
     KINDS,
+    REUSED,
     STALE,
     WRITTEN,
     Producer,
@@ -15,6 +16,7 @@ from scene import (
     read_now,
     stream_of_kind,
 )
+from support.dlpack import struct_in
 
 import bridge
 from bridge import _cuda, frameworks
@@ -213,3 +215,20 @@ def test_zero_is_the_legacy_stream_except_in_dlpack(driver):
     assert read_now(driver, driver.contexts[0].legacy, producer.address) == WRITTEN
     with pytest.raises(bridge.DeviceError, match="forbids stream 0"):
         tensor.__dlpack__(stream=0)
+
+
+def test_managed_memory_is_ready_when_relabelled_to_another_device(driver):
+    producer = Producer(driver, driver.contexts[0].legacy, "cuda_managed")
+    stream = driver.new_stream(index=1)
+    held = bridge.view(bridge.from_dlpack(producer.tensor(), device="cuda:1"), stream=stream)
+    assert read_now(driver, stream, held.data_ptr) == WRITTEN
+
+
+def test_dunder_dlpack_copies_on_the_consumers_stream(driver):
+    producer, stream = Producer(driver, driver.new_stream()), driver.new_stream()
+    source = producer.tensor()
+    # The copy must see what the consumer has queued before it.
+    producer.stream.finish()
+    queue_write(driver, stream, source.data_ptr, REUSED)
+    capsule = source.__dlpack__(stream=stream.handle, copy=True)
+    assert read_now(driver, stream, struct_in(capsule).tensor.data) == REUSED

@@ -68,6 +68,7 @@ def test_narrow_floats_mean_the_same_in_numpy(name):
         (lambda: torch.nn.Parameter(torch.tensor([1 + 2j]).conj()), "conjugate", [1 - 2j]),
         (lambda: torch.tensor([1 + 2j]).conj().as_subclass(Tagged), "conjugate", [1 - 2j]),
         (lambda: torch._efficientzerotensor(2), "zero", [0, 0]),
+        (lambda: torch._efficientzerotensor(8)[6:], "zero", [0, 0]),
     ],
 )
 def test_lazy_views_are_resolved_by_a_copy(make, kind, values):
@@ -77,9 +78,9 @@ def test_lazy_views_are_resolved_by_a_copy(make, kind, values):
         view(make())
 
 
-def freed():
-    tensor = torch.ones(4)
-    tensor.untyped_storage().resize_(0)
+def freed(start=0, nbytes=0):
+    tensor = torch.ones(1000)[start:]
+    tensor.untyped_storage().resize_(nbytes)
     return tensor
 
 
@@ -102,6 +103,8 @@ def fake():
         (torch.nn.UninitializedParameter, LayoutError, "uninitialized"),
         (fake, LayoutError, "FakeTensor"),
         (freed, LayoutError, "freed"),
+        (lambda: freed(start=10), LayoutError, "freed"),
+        (lambda: freed(nbytes=8), LayoutError, "freed"),
     ],
 )
 def test_refusals(make, error, cause):
@@ -113,9 +116,10 @@ def test_refusals(make, error, cause):
     assert explain(source, "numpy").action == "refuse"
 
 
-def test_a_tensor_under_vmap_is_refused():
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.functionalize])
+def test_a_tensor_under_a_transform_is_refused(transform):
     with pytest.raises(LayoutError, match="transformed"):
-        torch.vmap(view)(torch.ones(2, 2))
+        transform(lambda x: view(x[1:]))(torch.ones(2, 2))
 
 
 def test_int4_is_not_misread_as_int8():

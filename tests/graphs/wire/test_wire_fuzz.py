@@ -82,7 +82,7 @@ def exactly(data):
 def touch(value):
     array = numpy.asarray(value)
     corners = array[(*(slice(None, None, max(extent - 1, 1)) for extent in array.shape), ...)]
-    assert len(corners.tobytes()) == corners.nbytes
+    assert len(corners.copy().tobytes()) == corners.nbytes
 
 
 def read_tensor(rng):
