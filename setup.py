@@ -17,7 +17,7 @@ C_SOURCES = {
 HEADERS = [path.as_posix() for folder in ("csrc", "bridge/include") for path in Path(folder).glob("*.h")]
 MSVC_FLAGS = ["/std:c11", "/experimental:c11atomics"]
 UNIX_FLAGS = [
-    "-O2",
+    "-O3",
     "-g0",
     "-fvisibility=hidden",
     "-fno-builtin-memset",  # Or GCC clears each new Tensor with `rep stos`, which is slow to start.

@@ -93,19 +93,31 @@ static inline void destroy(storage_t *storage, bool attached) {
     atomic_fetch_sub_explicit(&live, 1, memory_order_relaxed);
 }
 
+/* The usual end of a storage: its object lives on, so letting go of it runs no code. Needs the GIL. */
+static inline bool became_spare(storage_t *storage) {
+    if (spare_count >= MAX_SPARES || storage->drop != drop_object || Py_REFCNT(storage->owner) == 1) return false;
+    drop_object(storage->owner);
+    storage->next_waiting = spares;
+    spares = storage;
+    spare_count++;
+    return true;
+}
+
+static void release_attached(void *storage) {
+    atomic_store_explicit(&((storage_t *)storage)->references, 1, memory_order_relaxed);
+    storage_release(storage, true);
+}
+
 void storage_release(storage_t *storage, bool attached) {
     /* Nobody can race the only holder. */
     if (atomic_load_explicit(&storage->references, memory_order_acquire) != 1 &&
         atomic_fetch_sub_explicit(&storage->references, 1, memory_order_acq_rel) != 1)
         return;
-    /* The usual case: the object lives on, so letting go of it runs no code. */
-    if (attached && spare_count < MAX_SPARES && storage->drop == drop_object && Py_REFCNT(storage->owner) > 1) {
-        drop_object(storage->owner);
-        storage->next_waiting = spares;
-        spares = storage;
-        spare_count++;
+    if (!attached && storage->needs_python) {
+        interpreter_run(release_attached, storage); /* If it declines, the process is ending. */
         return;
     }
+    if (attached && became_spare(storage)) return;
     /* Volatile, or the compiler looks the thread's copy up again after every call. */
     drop_stack *volatile stack = &drops;
     if (stack->depth == MAX_NESTED_DROPS) {

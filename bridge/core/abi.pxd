@@ -58,6 +58,18 @@ cdef extern from "dlpack_abi.h":
         int (*current_work_stream)(int32_t, int32_t, void **) except -1
 
 
+cdef extern from *:
+    """
+    #ifdef Py_GIL_DISABLED
+    #define HAS_GIL 0
+    #else
+    #define HAS_GIL 1
+    #endif
+    """
+    # Whether a cache in plain variables is safe.
+    const bint HAS_GIL
+
+
 cdef extern from "layout.h" nogil:
     enum:
         MAX_RANK

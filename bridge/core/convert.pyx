@@ -58,7 +58,7 @@ cdef inline DType plan_for(plan_t *plan, Tensor tensor, const job_t *job):
     return form
 
 
-cdef object run(Tensor tensor, const job_t *job):
+cdef inline object run(Tensor tensor, const job_t *job):
     cdef plan_t plan
     cdef Target target = <Target>job.target
     cdef DType form = plan_for(&plan, tensor, job)

@@ -41,7 +41,9 @@ cdef inline void *host_address(Tensor tensor) except NULL:
 
 cpdef object to_ndarray(Tensor tensor):
     """A NumPy array on the tensor's memory."""
-    descr = to_numpy(tensor.element)
+    descr = tensor.element.numpy_dtype
+    if descr is None:
+        descr = to_numpy(tensor.element)
     if descr is None:
         raise DTypeError(f"NumPy has no dtype for {tensor.element}. Bitcast it, or let bridge.to unpack it.")
     return ndarray_as(tensor, descr)

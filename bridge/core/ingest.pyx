@@ -4,7 +4,7 @@ from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.pycapsule cimport PyCapsule_CheckExact
 from libc.stdint cimport uintptr_t
 
-from bridge.core.abi cimport DL_CPU, DL_CUDA, DL_IS_COPIED, dl_exchange, dl_managed
+from bridge.core.abi cimport DL_CPU, DL_CUDA, DL_IS_COPIED, HAS_GIL, dl_exchange, dl_managed
 from bridge.core.allocate cimport allocate
 from bridge.core.buffers cimport read_buffer, read_ndarray
 from bridge.core.capsules cimport exchange_table, read_dlpack, take_capsule, take_managed
@@ -22,6 +22,9 @@ cnp.import_array()
 # ctypes and others make types without end, and the cache keeps each alive.
 cdef Py_ssize_t MOST_CACHED_TYPES = 512
 cdef dict sources = {}
+# A loop mostly meets one type, and this saves it the look-up.
+cdef object last_type = None
+cdef Source last_source = None
 
 
 cdef class Source:
@@ -131,12 +134,23 @@ cdef Source source_of(obj):
         return NDARRAY
     if type(obj) is Tensor:
         return ITSELF
+    return last_source if type(obj) is last_type else look_up(obj)
+
+
+cdef Source look_up(obj):
+    global last_type, last_source
     source = sources.get(type(obj))
     if source is None:
         if len(sources) >= MOST_CACHED_TYPES:
             sources.clear()
         source = sources[type(obj)] = classify(obj)
-    return None if source is UNKNOWN else <Source>source
+    if source is UNKNOWN:
+        return None
+    if HAS_GIL:
+        old_type, old_source = last_type, last_source  # Dropping these could run code between the two stores.
+        last_type, last_source = type(obj), <Source>source
+        del old_type, old_source
+    return <Source>source
 
 
 cdef Tensor try_ingest(obj, Source source):

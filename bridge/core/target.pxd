@@ -30,6 +30,7 @@ cdef class Target:
     cdef bint takes_unaligned
     cdef bint writes
     cdef tuple native
+    cdef object last_foreign  # A type that is not native, remembered to save the walk over its bases.
     cdef object check
     cdef object stream
     cdef Receiver receiver

@@ -2,7 +2,7 @@
 cimport cython
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 
-from bridge.core.abi cimport dl_exchange
+from bridge.core.abi cimport HAS_GIL, dl_exchange
 from bridge.core.capsules cimport exchange_table
 from bridge.core.device cimport as_device, cuda
 from bridge.core.dtype cimport as_dtype
@@ -116,9 +116,13 @@ cdef class Target:
 
     cdef bint owns(self, obj) noexcept:
         cdef Py_ssize_t position
+        if type(obj) is self.last_foreign:
+            return False
         for position in range(len(self.native)):
             if PyObject_TypeCheck(obj, <PyTypeObject *>self.native[position]):
                 return True
+        if HAS_GIL:
+            self.last_foreign = type(obj)
         return False
 
 

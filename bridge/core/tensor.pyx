@@ -188,7 +188,7 @@ cdef int raise_layout_fault(layout_fault fault, const dl_tensor *dl, int axis) e
     )
 
 
-cdef int measure(const dl_tensor *dl, DType element, layout_reach *reach) except -1:
+cdef inline int check_layout(const dl_tensor *dl, DType element, layout_reach *reach) except -1:
     if not 0 <= dl.ndim <= MAX_RANK:
         raise LayoutError(f"ndim is {dl.ndim}, and the rank must be from 0 to {<int>MAX_RANK}.")
     if dl.shape == NULL and dl.ndim > 0:
@@ -199,7 +199,11 @@ cdef int measure(const dl_tensor *dl, DType element, layout_reach *reach) except
     return 0
 
 
-cdef int check_addresses(const dl_tensor *dl, const layout_reach *reach) except -1:
+cdef int measure(const dl_tensor *dl, DType element, layout_reach *reach) except -1:
+    return check_layout(dl, element, reach)
+
+
+cdef inline int check_addresses(const dl_tensor *dl, const layout_reach *reach) except -1:
     cdef uintptr_t start = <uintptr_t>dl.data
     if start == 0:
         raise LayoutError(f"data is null, though shape {as_tuple(dl.shape, dl.ndim)} is not empty.")
@@ -216,7 +220,7 @@ cdef Tensor describe(const dl_tensor *dl, DType element, uint32_t flags):
     cdef int axis
     cdef layout_reach reach
     cdef int ndim = dl.ndim
-    measure(dl, element, &reach)
+    check_layout(dl, element, &reach)
     if reach.size != 0 and not flags & PENDING:
         check_addresses(dl, &reach)
 

@@ -1,4 +1,5 @@
 """Reads an ordinary PyTorch tensor with no Python frame. The adapter deals with all the others."""
+from cpython.exc cimport PyErr_Clear
 from cpython.object cimport PyObject
 from libc.stdint cimport uintptr_t
 
@@ -15,6 +16,7 @@ cdef extern from "<stdbool.h>":
 
 # A C++ function of `const at::Tensor &`.
 ctypedef c_bool (*predicate_t)(const void *) noexcept
+ctypedef int (*borrow_t)(void *, dl_tensor *) noexcept
 
 
 cdef inline bint fits_in(Tensor tensor, size_t storage_nbytes) noexcept:
@@ -74,10 +76,10 @@ cdef class TorchSource(Source):
 
     cdef Tensor read(self, obj):
         cdef dl_tensor dl
-        try:
-            self.table.dltensor_from_py_object_no_sync(<void *>obj, &dl)
-        except Exception:
-            dl.data = NULL
+        # Called as a plain C function, since a `try` costs time even when nothing is raised.
+        if (<borrow_t>self.table.dltensor_from_py_object_no_sync)(<void *>obj, &dl) != 0:
+            PyErr_Clear()
+            return self.read_unusual(obj)
         if dl.data == NULL or dl.device.device_type not in (DL_CPU, DL_CUDA):
             return self.read_unusual(obj)
         # `dl` borrows its shape, so it is copied before any call that could let another thread run.
