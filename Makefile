@@ -3,10 +3,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-gpu lint bench sanitize test-install test-pythons build clean
+.PHONY: demo demo-model test test-gpu lint bench sanitize test-install test-pythons build clean
 
 demo: $(VENV)/demo.installed build
 	$(BIN)/python examples/one_buffer.py
+
+# MODEL may name a safetensors file. Without it, MiniLM is downloaded.
+demo-model: $(VENV)/model.installed build
+	$(BIN)/python examples/model_round_trip.py $(if $(MODEL),"$(MODEL)")
 
 test: $(VENV)/dev.installed build
 	$(BIN)/python -m pytest -q

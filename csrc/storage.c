@@ -95,7 +95,8 @@ static inline void destroy(storage_t *storage, bool attached) {
 
 /* The usual end of a storage: its object lives on, so letting go of it runs no code. Needs the GIL. */
 static inline bool became_spare(storage_t *storage) {
-    if (spare_count >= MAX_SPARES || storage->drop != drop_object || Py_REFCNT(storage->owner) == 1) return false;
+    if (spare_count >= MAX_SPARES || storage->drop != drop_object || Py_REFCNT(storage->owner) == 1)
+        return false;
     drop_object(storage->owner);
     storage->next_waiting = spares;
     spares = storage;

@@ -1,6 +1,7 @@
 """Takes a model's weights from PyTorch to NumPy and back without a copy, beside the native calls."""
 
 import timeit
+from collections import defaultdict
 from functools import partial
 
 import numpy
@@ -15,6 +16,19 @@ ROUND_TRIPS = {
     "from_dlpack": lambda state: {k: torch.from_dlpack(numpy.from_dlpack(w)) for k, w in state.items()},
 }
 
+
+def race(state: dict[str, torch.Tensor]) -> dict[str, str]:
+    """The best time of each way. They take turns, so that a busy moment slows them all alike."""
+    times, failures = defaultdict(list), {}
+    for _ in range(200):
+        for name, round_trip in ROUND_TRIPS.items():
+            try:
+                times[name].append(timeit.timeit(partial(round_trip, state), number=3) / 3)
+            except (TypeError, RuntimeError, BufferError) as error:
+                failures[name] = f"fails: {error}"
+    return {name: failures.get(name) or f"{min(times[name]) * 1e6:6.0f} us" for name in ROUND_TRIPS}
+
+
 weights = weights_from_command_line(__doc__)
 for dtype in (torch.float32, torch.bfloat16):
     state = cast(weights, dtype)
@@ -25,9 +39,5 @@ for dtype in (torch.float32, torch.bfloat16):
     megabytes = sum(w.nbytes for w in state.values()) / 1e6
     print(f"{dtype}: {kept} of {len(state)} tensors ({megabytes:.0f} MB) kept their address")
     assert kept == len(state)
-    for name, round_trip in ROUND_TRIPS.items():
-        try:
-            seconds = min(timeit.repeat(partial(round_trip, state), number=5, repeat=50)) / 5
-            print(f"  {name:24}{seconds * 1e6:6.0f} us")
-        except (TypeError, RuntimeError, BufferError) as error:
-            print(f"  {name:24}fails: {error}")
+    for name, outcome in race(state).items():
+        print(f"  {name:24}{outcome}")
