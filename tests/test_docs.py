@@ -2,16 +2,12 @@ import re
 
 import pytest
 from support.process import ROOT, run_python
+from support.samples import samples_in
 
 import bridge
 from bridge.core.dtype_table import ROWS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def samples_in(page):
-    """Those fenced as `python gpu` are left to the GPU tests."""
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", list(filter(samples_in, PAGES)), ids=lambda page: page.name)

@@ -196,7 +196,9 @@ cdef DType from_name(str name):
 
 cdef DType from_framework(spec):
     package = spec.__module__.partition(".")[0] if isinstance(spec, type) else None
-    if package in ("numpy", "ml_dtypes", "jax", "ctypes"):
+    if package is not None and isinstance(getattr(spec, "dtype", None), numpy.dtype):
+        spec = spec.dtype
+    elif package in ("numpy", "ml_dtypes", "ctypes"):
         try:
             # Older releases of NumPy would guess a width for an abstract type such as numpy.floating.
             spec = spec().dtype if package == "numpy" else numpy.dtype(spec)

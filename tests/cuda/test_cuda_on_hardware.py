@@ -12,7 +12,8 @@ import numpy
 import pytest
 import torch
 from scene import soon
-from support.process import output_of
+from support.process import ROOT, output_of
+from support.samples import samples_in
 
 import bridge
 
@@ -285,3 +286,8 @@ def test_a_second_device():
     array = bridge.to(torch.arange(4, device="cuda:1"), "cupy", copy=False)
     assert (array.device.id, torch.cuda.current_device()) == (1, 0)
     assert bridge.to(array, "torch", device="cuda:0").tolist() == [0, 1, 2, 3]
+
+
+def test_the_sample_in_the_docs():
+    (sample,) = samples_in(ROOT / "docs/cuda.md", "python gpu")
+    assert output_of(sample + "cupy.cuda.Device().synchronize(); print(cupy.isfinite(total))") == "True"
