@@ -5,9 +5,7 @@ from cpython.pycapsule cimport (
 )
 from libc.string cimport strcmp
 
-from bridge.core.abi cimport (
-    DL_IS_COPIED, DL_MAJOR, DL_MINOR, DL_PADDED, DL_READ_ONLY, dl_exchange_header, dl_legacy,
-)
+from bridge.core.abi cimport DL_MAJOR, DL_MINOR, DL_PADDED, DL_READ_ONLY, dl_exchange_header, dl_legacy
 from bridge.core.dtype cimport from_triple
 from bridge.core.storage cimport adopt_legacy, adopt_managed, drop_legacy, drop_managed
 from bridge.core.tensor cimport READ_ONLY, SNAPSHOT, describe
@@ -88,7 +86,7 @@ cdef Tensor consume(capsule, bint *copied):
         else:
             PyCapsule_SetName(capsule, "used_dltensor")
     cdef dl_managed *managed = <dl_managed *>pointer
-    copied[0] = versioned and managed.version.major == DL_MAJOR and managed.flags & DL_IS_COPIED
+    copied[0] = versioned and was_copied(managed)
     return take_managed(managed) if versioned else take_legacy(<dl_legacy *>pointer)
 
 

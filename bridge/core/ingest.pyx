@@ -4,10 +4,10 @@ from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.pycapsule cimport PyCapsule_CheckExact
 from libc.stdint cimport uintptr_t
 
-from bridge.core.abi cimport DL_CPU, DL_CUDA, DL_IS_COPIED, HAS_GIL, dl_exchange, dl_managed
+from bridge.core.abi cimport DL_CPU, DL_CUDA, HAS_GIL, dl_exchange, dl_managed
 from bridge.core.allocate cimport allocate
 from bridge.core.buffers cimport read_buffer, read_ndarray
-from bridge.core.capsules cimport exchange_table, read_dlpack, take_capsule, take_managed
+from bridge.core.capsules cimport exchange_table, read_dlpack, take_capsule, take_managed, was_copied
 from bridge.core.device cimport cuda, is_cuda
 from bridge.core.dtype cimport from_numpy
 from bridge.core.tensor cimport PENDING, READ_ONLY, SNAPSHOT
@@ -74,7 +74,7 @@ cdef class ExchangeSource(Source):
         cdef dl_managed *managed = NULL
         cdef void *stream = NULL
         self.table.managed_tensor_from_py_object_no_sync(<void *>obj, &managed)
-        cdef bint copied = managed != NULL and managed.flags & DL_IS_COPIED
+        cdef bint copied = was_copied(managed)
         cdef Tensor tensor = take_managed(managed)
         if copied:
             tensor.flags |= SNAPSHOT
