@@ -7,7 +7,10 @@ from bridge.core.tensor cimport Tensor
 cdef class Backend:
     cdef int check_available(self, DLDevice device) except -1
     cdef int current_index(self) except -1
+    cdef bint shares_with_host(self, DLDevice device) except -1
     cdef int allocate(self, Tensor tensor, bint zeroed) except -1
+    cdef int run(self, list copies) except -1
+    cdef int stack(self, Tensor result, list tensors, int axis) except -1
     cdef Tensor copy(self, Tensor tensor, DLDevice destination, object stream)
     cdef Tensor mirror_on_host(self, Tensor tensor)
     cdef int written_on(self, Tensor tensor, uintptr_t stream) except -1

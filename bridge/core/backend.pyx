@@ -20,8 +20,24 @@ cdef class Backend:
         """The calling thread's device."""
         raise NotImplementedError
 
+    cdef bint shares_with_host(self, DLDevice device) except -1:
+        """Whether the host may use pinned or managed memory there in place, whatever the device is doing."""
+        raise NotImplementedError
+
     cdef int allocate(self, Tensor tensor, bint zeroed) except -1:
         """Gives a description that has no storage yet new memory on its device."""
+        raise NotImplementedError
+
+    cdef int run(self, list copies) except -1:
+        """Runs each `Copy`, at least one end of which is this back end's.
+
+        On return, sources on the host have been read and destinations there written. A destination on
+        a device, which no one else may have yet, belongs to the stream on which its copy is queued.
+        """
+        raise NotImplementedError
+
+    cdef int stack(self, Tensor result, list tensors, int axis) except -1:
+        """Copies each of `tensors` to its place along `axis` of a new result, whose elements fill bytes."""
         raise NotImplementedError
 
     cdef Tensor copy(self, Tensor tensor, DLDevice destination, object stream):
@@ -37,7 +53,7 @@ cdef class Backend:
         raise NotImplementedError
 
     cdef object consumer_stream(self, object stream, object target_stream, DLDevice device):
-        """The user's stream or else the target's, as `copy` and `for_consumer` take it."""
+        """The user's stream or else the target's, as a `Copy` and `for_consumer` take it."""
         raise NotImplementedError
 
     cdef int wait_on_host(self, Tensor tensor) except -1:
