@@ -112,7 +112,7 @@ def _values_text(entry: dict[str, Any]) -> str:
 
 
 def _table(section: str, entries: list[dict[str, Any]]) -> str:
-    from bridge._files.graphs.specs import shape_text
+    from bridge._convert.specs import shape_text
     from bridge._files.reporting import quoted
 
     def row(entry: dict[str, Any]) -> tuple[str, ...]:

@@ -8,10 +8,10 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from bridge._convert.specs import TensorSpec
 from bridge._files.foreign import refuse_if_foreign
 from bridge._files.graphs.binary import binary_graphs
 from bridge._files.graphs.nodes import constants_in, placeholders_in, variables_in
-from bridge._files.graphs.specs import TensorSpec
 from bridge._files.graphs.text import text_graphs
 from bridge._files.mapping import map_file
 from bridge._files.reporting import Notes, listed, naming, quoted
