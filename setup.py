@@ -1,5 +1,6 @@
 """Builds one extension for each .pyx file. The rest of the metadata is in pyproject.toml."""
 
+import gc
 import multiprocessing
 import os
 import shlex
@@ -19,8 +20,16 @@ C_SOURCES = {
 HEADERS = [path.as_posix() for folder in ("csrc", "bridge/include") for path in Path(folder).glob("*.h")]
 ENGINE_HEADERS = [path.as_posix() for path in Path("csrc/copy").glob("*.h")]
 MSVC_FLAGS = ["/std:c11", "/experimental:c11atomics"]
+# Generated code is mostly calls into Python, which a higher level compiles twice as slowly and makes no faster.
+# So only the modules of a hand-over, and those with loops of their own, get one.
+OPTIMISATION = {
+    "-O3": ("engine",),
+    "-O2": (
+        *("buffers", "convert", "dispatch", "export", "host", "plan", "reader", "storage", "target", "tensor"),
+        *("ndarrays", "table", "nodes", "values", "wire"),
+    ),
+}
 UNIX_FLAGS = [
-    "-O3",
     "-g0",
     "-fvisibility=hidden",
     "-fno-builtin-memset",  # Or GCC clears each new Tensor with `rep stos`, which is slow to start.
@@ -42,6 +51,7 @@ DIRECTIVES = {
 def extension(source: Path) -> Extension:
     name = ".".join(source.with_suffix("").parts)
     is_engine = name == "bridge.core.engine"
+    level = next((flag for flag, stems in OPTIMISATION.items() if source.stem in stems), "-O1")
     return Extension(
         name,
         [source.as_posix(), *C_SOURCES.get(name, [])],
@@ -52,13 +62,17 @@ def extension(source: Path) -> Extension:
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),
         ],
-        extra_compile_args=MSVC_FLAGS if sys.platform == "win32" else UNIX_FLAGS,
+        extra_compile_args=MSVC_FLAGS if sys.platform == "win32" else [level, *UNIX_FLAGS],
     )
 
 
+# A third of Cython's time would go into collecting garbage.
+gc.set_threshold(500_000)
+# The engine takes longest by far, so it starts first.
+sources = sorted(Path("bridge").rglob("*.pyx"), key=lambda source: (source.stem != "engine", source))
 setup(
     ext_modules=cythonize(
-        [extension(source) for source in sorted(Path("bridge").rglob("*.pyx"))],
+        [extension(source) for source in sources],
         build_dir="build/cython",
         compiler_directives=DIRECTIVES,
         cache="CYTHON_CACHE_DIR" in os.environ,
