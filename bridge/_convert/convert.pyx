@@ -4,16 +4,15 @@ from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_CheckExact
 
 from bridge._convert.containers cimport Walk, is_walked
-from bridge._convert.plan cimport CAST, NOT_IN_MEMORY, REQUESTED, SHARED, make_plan, reason_for
+from bridge._convert.plan cimport NOT_IN_MEMORY, REQUESTED, SHARED, make_plan, reason_for
 from bridge._convert.request cimport read_options, start_request, wanted_dtype
 from bridge._convert.target cimport C_ORDER, any_tensor, find_target
 from bridge._ingest.dispatch cimport Source, ingest, not_a_tensor, source_of, try_ingest
 from bridge._ingest.dlpack cimport peek_capsule, take_capsule
-from bridge.core.abi cimport DL_CPU, DLDevice
+from bridge.core.abi cimport DLDevice
 from bridge.core.backend cimport backend_of, has_backend
-from bridge.core.casts cimport cast_of
 from bridge.core.copies cimport copy_of, reported_on, retyped
-from bridge.core.device cimport as_device, device_object, host, same_device
+from bridge.core.device cimport as_device, device_object, same_device
 from bridge.core.export cimport copy_mode
 from bridge.core.tensor cimport PENDING, address_of, is_c_order
 from bridge.core.tracking cimport is_tracking, record_copy
@@ -97,31 +96,22 @@ cdef inline object export(Tensor tensor, const plan_t *plan, Target target, cons
     return target.receiver.receive(tensor)
 
 
-cdef Tensor cast_to(Tensor tensor, DType target_dtype, DLDevice destination, stream):
-    if tensor.dl.device.device_type != DL_CPU:
-        tensor = copy_of(tensor, tensor.element, host(), None)
-    tensor = cast_of(tensor, target_dtype)
-    return tensor if destination.device_type == DL_CPU else copy_of(tensor, target_dtype, destination, stream)
-
-
 cdef object export_copy(
     Tensor tensor, DType target_dtype, const plan_t *plan, Target target, const request_t *request,
     Conversion walk,
 ):
     cdef request_t for_computed
-    if plan.cause == NOT_IN_MEMORY and len(tensor.pending) > 2:
+    if plan.cause == NOT_IN_MEMORY and tensor.pending.compute is not None:
         # Computing a lazy array is its copy, if the target can take the outcome as it is.
         for_computed = request[0]
         for_computed.copy = -1
-        return convert_tensor(tensor.pending[2](), target, &for_computed, walk)
+        return convert_tensor(tensor.pending.compute(), target, &for_computed, walk)
     view = None if walk is None else identity_of_view(tensor)
     if view is not None and view in walk.copies:
         return walk.copies[view][1]
     stream = consumer_stream(plan, target, request)
     cdef Tensor copied = tensor
-    if plan.cause == CAST:
-        copied = cast_to(tensor, target_dtype, plan.destination, stream)
-    elif plan.cause >= REQUESTED:
+    if plan.cause >= REQUESTED:
         copied = copy_of(tensor, target_dtype, plan.destination, stream)
     elif target_dtype is not tensor.element:
         copied = retyped(tensor, target_dtype)

@@ -19,7 +19,6 @@ cdef enum cause_t:
     STRIDES
     UNALIGNED
     WOULD_BE_WRITABLE
-    WOULD_CHANGE_CONSTANTS
 
 
 cdef struct plan_t:

@@ -8,7 +8,7 @@ from bridge.core.casts cimport check_cast
 from bridge.core.copies cimport check_movable
 from bridge.core.device cimport device_object, host, host_can_read, reaches
 from bridge.core.dtype cimport contains
-from bridge.core.tensor cimport BY_CONVENTION, INTERNED, PENDING, READ_ONLY, SNAPSHOT, address_of, is_c_order
+from bridge.core.tensor cimport BY_CONVENTION, PENDING, READ_ONLY, SNAPSHOT, address_of, is_c_order
 
 from bridge.core.errors import CopyRequiredError, DeviceError, DTypeError, LayoutError, copy_required
 
@@ -100,8 +100,6 @@ cdef inline int find_cause(
     if target.writes >> plan.reported_device.device_type & 1:
         if tensor.flags & (READ_ONLY | BY_CONVENTION) == READ_ONLY and not request.share_readonly:
             return WOULD_BE_WRITABLE
-        if tensor.flags & INTERNED and tensor.count == 1 and request.copy != 0:
-            return WOULD_CHANGE_CONSTANTS
     return SHARED
 
 
@@ -191,7 +189,7 @@ cdef str reason_for(const plan_t *plan, Tensor tensor, DType target_dtype, Targe
     if plan.cause == CAST:
         return f"{tensor.element} is to be cast to {target_dtype}"
     if plan.cause == NOT_IN_MEMORY:
-        return tensor.pending[0]
+        return tensor.pending.reason
     if plan.cause == ELSEWHERE:
         destination = device_object(plan.destination)
         return f"the tensor is on {tensor.device}, and {name} is to have it on {destination}"
@@ -207,6 +205,4 @@ cdef str reason_for(const plan_t *plan, Tensor tensor, DType target_dtype, Targe
             f"address {address_of(tensor):#x} is not a multiple of {alignment_needed(target_dtype, target)}, "
             f"the alignment that {name} needs"
         )
-    if plan.cause == WOULD_BE_WRITABLE:
-        return f"the memory is read-only, and {name} cannot mark it so"
-    return f"the source caches its scalars, so a write through {name} would change later constants"
+    return f"the memory is read-only, and {name} cannot mark it so"

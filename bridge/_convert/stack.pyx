@@ -2,13 +2,17 @@
 from libc.stdint cimport int64_t
 
 from bridge._ingest.dispatch cimport ingest
+from bridge.core.abi cimport DL_CPU
 from bridge.core.allocate cimport allocate
-from bridge.core.casts cimport cast_with_numpy, check_cast, check_lanes, unpacked
-from bridge.core.copies cimport copy_of, pieces_of
+from bridge.core.backend cimport backend_of
+from bridge.core.batch cimport Copy, new_copy, run_copies
+from bridge.core.casts cimport cast_with_numpy, check_cast, check_lanes, is_cast, unpacked
+from bridge.core.copies cimport copy_of, ndarray_of, reported_on
 from bridge.core.device cimport host, host_can_read
 from bridge.core.dtype cimport DType, as_dtype
-from bridge.core.engine cimport convert_array, has_cast, stack_arrays
+from bridge.core.engine cimport has_cast, stack_sources
 from bridge.core.host cimport to_ndarray
+from bridge.core.parts cimport place_for, sliced
 from bridge.core.tensor cimport Tensor, draft_t, nbytes_of, start_draft
 from bridge.core.tracking cimport record_copy
 
@@ -53,6 +57,9 @@ cdef Parts read_parts(given):
             if not isinstance(error, BridgeError) and type(error) is not TypeError:
                 raise
             raise parts.blaming(len(parts.tensors), error) from error.__cause__
+        if tensor.dl.device.device_type != DL_CPU:
+            backend_of(tensor.dl.device).wait_on_host(tensor)
+            tensor = reported_on(tensor, host())
         parts.tensors.append(tensor)
     if not parts.tensors:
         raise LayoutError("stack needs at least one tensor.")
@@ -90,61 +97,92 @@ cdef tuple common_shape(Parts parts):
     return shape
 
 
+cdef int run_blaming(Parts parts, list copies) except -1:
+    """Each copy's label is the position of its tensor."""
+    try:
+        return run_copies(copies)
+    except DTypeError as error:
+        for copy in copies:
+            if copy.failed:
+                raise parts.blaming(copy.label, error) from None
+        raise
+
+
+cdef list pieces_in_memory(Tensor tensor, position, list copies):
+    """Memory or pending ndarrays that make up the tensor along its first axis, once `copies` have run."""
+    cdef Copy copy
+    if tensor.pending is None or tensor.pending.array is not None:
+        return [tensor]
+    if tensor.pending.pieces is not None:
+        chunks = tensor.pending.pieces
+        return [piece for chunk in chunks for piece in pieces_in_memory(chunk, position, copies)]
+    copy = new_copy(tensor, tensor.element, host(), None)
+    copy.label = position
+    copies.append(copy)
+    return [copy.destination]
+
+
 cdef list aligned_pieces(list columns):
-    """Cuts each tensor's pieces wherever another's end. Gives, for each stretch, one array of each."""
+    """Cuts each tensor's pieces wherever another's end. Gives, for each stretch, one piece of each."""
     if all([len(pieces) == 1 for pieces in columns]):
         return [[pieces[0] for pieces in columns]]
-    waiting = [[piece for piece in reversed(pieces) if len(piece)] for pieces in columns]
+    waiting = [[piece for piece in reversed(pieces) if piece.size] for pieces in columns]
     stretches = []
     while waiting[0]:
-        rows = min([len(pieces[-1]) for pieces in waiting])
-        stretches.append([pieces[-1][:rows] for pieces in waiting])
+        rows = min([(<Tensor>pieces[-1]).dl.shape[0] for pieces in waiting])
+        stretch = []
         for pieces in waiting:
-            rest = pieces.pop()[rows:]
-            if len(rest):
-                pieces.append(rest)
+            piece = pieces.pop()
+            if (<Tensor>piece).dl.shape[0] > rows:
+                pieces.append(sliced(piece, slice(rows, None)))
+                piece = sliced(piece, slice(rows))
+            stretch.append(piece)
+        stretches.append(stretch)
     return stretches
 
 
-cdef bint stack_with_engine(Tensor result, list columns, list sources, int axis) except -1:
-    """Leaves out the tensors whose source dtype is None. False if a value does not fit."""
-    cdef DType wanted = result.element
-    cdef char *place = <char *>result.dl.data
-    cdef int64_t size = wanted.width >> 3
-    cdef bint fits = True
-    if axis == 0 and any([len(pieces) > 1 for pieces in columns]):
-        for pieces, source in zip(columns, sources):
-            for piece in pieces:
-                fits &= source is None or convert_array(piece, source, wanted, place)
-                place += size * <int64_t>piece.size
-        return fits
-    for arrays in aligned_pieces(columns):
-        fits &= stack_arrays(arrays, sources, axis, wanted, place)
-        place += size * len(arrays) * <int64_t>arrays[0].size
-    return fits
-
-
-cdef int stack_with_numpy(Tensor result, list pieces, DType source, int axis, position) except -1:
+cdef int stack_with_numpy(Tensor result, list pieces, int axis, position) except -1:
     """Writes one of the tensors."""
+    cdef Tensor piece
     place = to_ndarray(result)[(slice(None),) * axis + (position, ...)]
     for piece in pieces:
-        cast_with_numpy(place if len(pieces) == 1 else place[:len(piece)], result.element, piece, source)
+        array = ndarray_of(piece)
+        part = place if len(pieces) == 1 else place[:len(array)]
+        cast_with_numpy(part, result.element, array, piece.element, False)
         if len(pieces) > 1:
-            place = place[len(piece):]
+            place = place[len(array):]
     return 0
 
 
 cdef int fill(Tensor result, Parts parts, int axis) except -1:
     cdef Tensor tensor
-    columns = [pieces_of(tensor) for tensor in parts.tensors]
-    sources = [tensor.element for tensor in parts.tensors]
-    sources = [source if has_cast(source, result.element) else None for source in sources]
-    cdef bint fits = stack_with_engine(result, columns, sources, axis)
-    for position, tensor in enumerate(parts.tensors):
+    cdef DType wanted = result.element
+    cdef int64_t nbytes = nbytes_of(result) // len(parts.tensors)
+    cdef list copies = []
+    if result.count == 0:
+        return 0
+    if axis == 0 and any([tensor.pending is not None for tensor in parts.tensors]):
+        for position, tensor in enumerate(parts.tensors):
+            copies.append(Copy(tensor, place_for(tensor, wanted, result, position * nbytes), label=position))
+        return run_blaming(parts, copies)
+
+    columns = [pieces_in_memory(tensor, position, copies) for position, tensor in enumerate(parts.tensors)]
+    run_blaming(parts, copies)
+    by_engine = [
+        not is_cast(tensor.element, wanted) or has_cast(tensor.element, wanted, False)
+        for tensor in parts.tensors
+    ]
+    cdef char *place = <char *>result.dl.data
+    cdef bint fits = True
+    for pieces in aligned_pieces(columns):
+        sources = [piece if taken else None for piece, taken in zip(pieces, by_engine)]
+        fits &= stack_sources(sources, axis, wanted, place)
+        place += (wanted.width >> 3) * len(pieces) * (<Tensor>pieces[0]).count
+    for position in range(len(columns)):
         # The engine only says that a value does not fit. NumPy goes on to find it.
-        if sources[position] is None or not fits:
+        if not by_engine[position] or not fits:
             try:
-                stack_with_numpy(result, columns[position], tensor.element, axis, position)
+                stack_with_numpy(result, columns[position], axis, position)
             except DTypeError as error:
                 raise parts.blaming(position, error) from None
     return 0

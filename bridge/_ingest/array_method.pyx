@@ -6,6 +6,7 @@ from cpython.object cimport PyObject
 from bridge._ingest.dispatch cimport ingest
 from bridge.core.abi cimport DL_CPU, layout_reach
 from bridge.core.dtype cimport from_numpy
+from bridge.core.pending cimport pending_ndarray
 from bridge.core.tensor cimport PENDING, READ_ONLY, SNAPSHOT, Tensor, address_of, measure, pending_copy
 
 import gc
@@ -14,7 +15,7 @@ from types import FunctionType, ModuleType
 
 import numpy
 
-from bridge.core.copies import copy_ndarray
+from bridge.core.copies import copied
 from bridge.core.errors import BridgeError, LayoutError, refused_by
 
 cdef extern from "Python.h":
@@ -94,7 +95,7 @@ cdef Tensor read_result(obj, bint promised_to_share):
     if promised_to_share and (holder == SOMEONE_ELSE or (holder == UNKNOWN and is_reachable(tensor, obj))):
         return tensor
     reason = f"{type(obj).__name__} has only an __array__, which does not promise to share its own memory"
-    return pending_copy(tensor.element, array.shape, reason, partial(copy_ndarray, array, tensor.element))
+    return pending_ndarray(array, tensor.element, reason)
 
 
 def _compute(lazy):
@@ -108,7 +109,7 @@ def _compute_aligned(lazy, element, shape):
             f"The {type(lazy).__name__} claims shape {shape} of {element}, "
             f"but computed {tensor.shape} of {tensor.element}."
         )
-    return tensor.pending[1]() if tensor.flags & PENDING else copy_ndarray(numpy.asarray(tensor), element)
+    return copied(tensor)
 
 
 def read_array_method(obj):
@@ -123,5 +124,5 @@ def read_array_method(obj):
     element = from_numpy(descr)
     reason = f"{type(obj).__name__} is lazy, so its values must be computed or read"
     cdef Tensor tensor = pending_copy(element, shape, reason, partial(_compute_aligned, obj, element, shape))
-    tensor.pending += (partial(_compute, obj),)
+    tensor.pending.compute = partial(_compute, obj)
     return tensor

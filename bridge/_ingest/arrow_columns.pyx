@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t, uintptr_t
 from libc.string cimport memcpy
 
 from bridge.core.dtype cimport as_dtype
+from bridge.core.pending cimport pending_chunks
 from bridge.core.tensor cimport pending_copy
 
 import json
@@ -14,7 +15,7 @@ import numpy
 
 from bridge._ingest.array_interface import at_address
 from bridge.core.allocate import empty
-from bridge.core.copies import copy_chunks, copy_ndarray
+from bridge.core.copies import copy_ndarray
 from bridge.core.dtype_table import ROWS
 from bridge.core.errors import DTypeError, LayoutError, not_numeric
 
@@ -155,7 +156,7 @@ cdef class Column:
             raise ragged()
         shape = (sum([part.shape[0] for part in parts]), *row_shape)
         reason = f"the column has {len(parts)} chunks"
-        return pending_copy(self.element, shape, reason, partial(copy_chunks, parts, shape, self.element))
+        return pending_chunks(parts, shape, self.element, reason)
 
 
 cached_column = lru_cache(maxsize=64)(Column)

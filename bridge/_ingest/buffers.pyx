@@ -9,14 +9,12 @@ from bridge.core.device cimport host
 from bridge.core.dtype cimport DType, from_numpy, from_triple
 from bridge.core.keeper cimport exporter_can_lead_back, track
 from bridge.core.lenders cimport protect, unprotected_lender
+from bridge.core.pending cimport pending_ndarray
 from bridge.core.storage cimport hold, hold_buffer, release, storage_retain, storage_t
-from bridge.core.tensor cimport READ_ONLY, also_holding, describe, draft_t, pending_copy
-
-from functools import partial
+from bridge.core.tensor cimport READ_ONLY, also_holding, describe, draft_t
 
 import numpy
 
-from bridge.core.copies import copy_ndarray
 from bridge.core.errors import DTypeError, LayoutError
 
 cdef extern from "numpy/arrayobject.h":
@@ -55,10 +53,6 @@ cdef inline bint draft_from_bytes(
     return remainders == 0 or empty
 
 
-cdef Tensor needing_copy(array, DType element, str reason):
-    return pending_copy(element, array.shape, reason, partial(copy_ndarray, array, element))
-
-
 cdef inline storage_t *our_storage(PyObject *owner) noexcept:
     """The storage behind one of our own exports, to be held in its place so that no chain builds up."""
     if owner != NULL and PyMemoryView_Check(owner):
@@ -79,12 +73,12 @@ cpdef Tensor read_ndarray(obj):
     cdef cnp.ndarray array = <cnp.ndarray>obj
     cdef DType element = from_numpy(<object>descr_of(array))
     if not cnp.PyArray_ISNOTSWAPPED(array):
-        return needing_copy(obj, element, f"dtype {obj.dtype} has a foreign byte order")
+        return pending_ndarray(obj, element, f"dtype {obj.dtype} has a foreign byte order")
     if not draft_from_bytes(
         &draft, cnp.PyArray_DATA(array), cnp.PyArray_NDIM(array), <Py_ssize_t *>cnp.PyArray_DIMS(array),
         <Py_ssize_t *>cnp.PyArray_STRIDES(array), element,
     ):
-        return needing_copy(obj, element, f"byte strides {obj.strides} are not whole {element} elements")
+        return pending_ndarray(obj, element, f"byte strides {obj.strides} are not whole {element} elements")
     cdef Tensor tensor = describe(&draft.dl, element, 0 if cnp.PyArray_ISWRITEABLE(array) else READ_ONLY)
     if (base_of(array) == NULL and cnp.PyArray_CheckExact(obj)) or is_self_sufficient(obj):
         tensor.storage = hold(obj)

@@ -224,7 +224,7 @@ cpdef Tensor ingest(obj):
 cdef Tensor shareable(Tensor tensor):
     """A freshly ingested tensor, made fit to give to users."""
     if tensor.flags & PENDING:
-        raise copy_required(tensor.pending[0])
+        raise copy_required(tensor.pending.reason)
     if tensor.flags & SNAPSHOT:
         if not tensor.flags & READ_ONLY:
             raise copy_required("the producer copied its data to export it")

@@ -1,21 +1,22 @@
-"""Casts: which are allowed, and the copy that makes one."""
+"""Casts: which are allowed, and those that the engine has no kernel for."""
 from libc.stdint cimport int64_t
 
-from bridge.core.abi cimport DL_BOOL, DL_INT, DL_UINT, DLDataType, DLTensor
-from bridge.core.copies cimport allocate_like, copy_of, pieces_of, retyped
+from bridge.core.abi cimport DL_BOOL, DL_INT, DL_UINT, DLDataType
+from bridge.core.copies cimport allocate_like, copy_of, fill, ndarray_of
 from bridge.core.device cimport host
 from bridge.core.dtype cimport from_triple, to_numpy
-from bridge.core.engine cimport convert_array, has_cast, is_complex, repack
+from bridge.core.engine cimport is_complex
 from bridge.core.host cimport to_ndarray
-from bridge.core.tensor cimport PENDING, is_c_order
+from bridge.core.parts cimport parts_of, place_for
+from bridge.core.tensor cimport nbytes_of
 
 import numpy
 
-from bridge.core.allocate import empty
 from bridge.core.errors import DTypeError, LayoutError
 
 cdef enum:
     VALUES_AT_A_TIME = 16384
+    PACKED_PART_BYTES = 128 << 10
 
 cdef enum kind_t:  # A cast never goes down this list.
     INTEGER
@@ -34,6 +35,15 @@ cdef DType unpacked(DType element):
     if element.dl.bits >= 8:
         return element
     return from_triple(DLDataType(element.dl.code, element.dl.bits, 1), True)
+
+
+cdef bint is_cast(DType source, DType wanted) except -1:
+    """False if the two differ at most in how the same bits of each value are stored."""
+    if source is wanted:
+        return False
+    if source.dl.code != wanted.dl.code or source.dl.bits != wanted.dl.bits:
+        return True
+    return source.dl.bits >= 8 and source.dl.lanes != wanted.dl.lanes
 
 
 cdef int check_cast(DType source, DType wanted) except -1:
@@ -74,8 +84,17 @@ cdef int check_fit(values, DType source, DType wanted) except -1:
     return 0
 
 
-cdef int cast_with_numpy(result, DType wanted, array, DType source) except -1:
-    """A block at a time, so that each integer is checked and cast while it is in the cache."""
+cdef int check_finite(values, cast, DType source, DType wanted) except -1:
+    lost = numpy.isfinite(values.real) & ~numpy.isfinite(cast.real)
+    if kind_of(source) == COMPLEX:
+        lost |= numpy.isfinite(values.imag) & ~numpy.isfinite(cast.imag)
+    if lost.any():
+        raise DTypeError(f"Cannot cast {source} to {wanted}: the value {values[lost][0]} is too large.")
+    return 0
+
+
+cdef int cast_with_numpy(result, DType wanted, array, DType source, bint keep_finite) except -1:
+    """A block at a time, so that each value is checked and cast while it is in the cache."""
     read_as = array.dtype
     if source.dl.bits < 8 and kind_of(source) == INTEGER:
         read_as = numpy.int8
@@ -94,6 +113,8 @@ cdef int cast_with_numpy(result, DType wanted, array, DType source) except -1:
             if kind_of(wanted) == INTEGER:
                 check_fit(values, source, wanted)
             numpy.copyto(place, values, "unsafe")
+            if keep_finite and kind_of(wanted) != INTEGER:
+                check_finite(values, place, source, wanted)
     return 0
 
 
@@ -106,69 +127,29 @@ cdef int check_lanes(tuple shape, DType source, DType wanted) except -1:
     return 0
 
 
-cdef int cast_into(Tensor result, int64_t first, DType target, array, DType source) except -1:
-    """Fills the result from its `first` value on. Each value is stored there as `target`."""
-    cdef char *place = <char *>result.dl.data + first * (target.width >> 3)
-    # The engine only says that a value does not fit. NumPy goes on to find it.
-    if not (has_cast(source, target) and convert_array(array, source, target, place)):
-        part = to_ndarray(retyped(result, target)).reshape(-1)[first:first + array.size]
-        cast_with_numpy(part.reshape(array.shape), target, array, source)
-    return 0
-
-
-cdef inline bint is_packed(DType element) noexcept:
-    return element.dl.bits < 8 and not element.padded
-
-
-cdef int repack_block(void *source, int64_t count, DType element, bint pack, void *result) except -1:
-    cdef DLTensor block
-    block.data, block.ndim = source, 0
-    cdef int64_t nbytes = count if pack else (count * element.dl.bits + 7) // 8
-    return repack(&block, nbytes, count, element.dl.bits, pack, result)
-
-
-cdef int cast_in_blocks(Tensor result, Tensor tensor) except -1:
-    """Casts from or to a packed type. Only a block at a time is held unpacked."""
-    cdef DType source = unpacked(tensor.element), target = unpacked(result.element)
-    cdef int64_t first, count, total = tensor.count * tensor.element.dl.lanes
-    cdef Tensor before = empty(VALUES_AT_A_TIME, source), after = empty(VALUES_AT_A_TIME, target)
-    if not is_packed(tensor.element):
-        array = to_ndarray(retyped(tensor, source))
-        flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
-    for first in range(0, total, VALUES_AT_A_TIME):
-        count = min(<int64_t>VALUES_AT_A_TIME, total - first)
-        if is_packed(tensor.element):
-            stored = <char *>tensor.dl.data + first * source.dl.bits // 8
-            repack_block(stored, count, source, False, before.dl.data)
-            values = to_ndarray(before)[:count]
-        else:
-            values = flat[first:first + count]
-        if is_packed(result.element):
-            cast_into(after, 0, target, values, source)
-            stored = <char *>result.dl.data + first * target.dl.bits // 8
-            repack_block(after.dl.data, count, target, True, stored)
-        else:
-            cast_into(result, first, target, values, source)
-    return 0
-
-
-cdef Tensor cast_of(Tensor tensor, DType wanted):
-    """The values of a host tensor as `wanted`, in new, aligned, C-order memory."""
-    cdef DType source = unpacked(tensor.element), target = unpacked(wanted)
-    check_cast(tensor.element, wanted)
-    if wanted.dl.lanes > 1:
-        check_lanes(tensor.shape, tensor.element, wanted)
-    if source is target or tensor.element == wanted:
-        return copy_of(tensor, wanted, host(), None)
-    cdef bint in_blocks = is_packed(tensor.element) or is_packed(wanted)
-    if (in_blocks and tensor.flags & PENDING) or (source is not tensor.element and not is_c_order(tensor)):
-        tensor = copy_of(tensor, tensor.element, host(), None)
-    cdef Tensor result = allocate_like(tensor, wanted)
-    cdef int64_t done = 0
-    if in_blocks:
-        cast_in_blocks(result, tensor)
-        return result
-    for piece in pieces_of(tensor if source is tensor.element else retyped(tensor, source)):
-        cast_into(result, done, target, piece, source)
-        done += piece.size
+cdef Tensor stored_as(Tensor part, DType element, bint keep_finite):
+    if part.pending is not None:
+        part = copy_of(part, part.element, host(), None)
+    if part.element is element:
+        return part
+    cdef Tensor result = allocate_like(part, element)
+    fill(None, result, part, keep_finite, None)
     return result
+
+
+cdef int cast_into(Tensor result, Tensor source, bint keep_finite) except -1:
+    """Both are on the host. Packed values are held unpacked only a part at a time."""
+    cdef DType before = unpacked(source.element), after = unpacked(result.element)
+    cdef Tensor part, place
+    cdef int64_t done = 0
+    if before is source.element and after is result.element:
+        array = ndarray_of(source)
+        return cast_with_numpy(to_ndarray(result).reshape(array.shape), after, array, before, keep_finite)
+    for part in parts_of(source, PACKED_PART_BYTES, result.element):
+        place = place_for(part, result.element, result, done)
+        done += nbytes_of(place)
+        part = stored_as(part, before, False)
+        if after is not result.element:
+            part = stored_as(part, after, keep_finite)
+        fill(None, place, part, keep_finite, None)
+    return 0

@@ -1,21 +1,23 @@
-"""Copies: to C order, between packed and padded storage, and between devices."""
-from libc.stdint cimport int64_t, uint8_t
+"""One copy: to C order, to another dtype, between packed and padded storage, or between devices."""
+from libc.stdint cimport uint8_t
 from libc.string cimport memset
 
 from bridge.core.abi cimport DL_CPU, DLTensor
 from bridge.core.allocate cimport allocate
-from bridge.core.backend cimport backend_of, has_backend
-from bridge.core.device cimport device_object, host, same_device
-from bridge.core.dtype cimport from_triple, to_numpy
-from bridge.core.engine cimport convert_array, copy_elements, repack
-from bridge.core.host cimport ndarray_as, to_ndarray
-from bridge.core.tensor cimport PENDING, READ_ONLY, derive, draft_t, is_c_order, nbytes_of, start_draft
-
-from functools import partial
+from bridge.core.backend cimport has_backend
+from bridge.core.batch cimport Copy, new_copy, run_copies
+from bridge.core.casts cimport cast_into, is_cast
+from bridge.core.device cimport device_object, host
+from bridge.core.dtype cimport as_dtype, from_triple, to_numpy
+from bridge.core.engine cimport Jobs, convert, has_cast, repack
+from bridge.core.host cimport to_ndarray
+from bridge.core.parts cimport parts_of
+from bridge.core.pending cimport pending_ndarray
+from bridge.core.tensor cimport READ_ONLY, derive, is_c_order, nbytes_of, start_draft
 
 import numpy
 
-from bridge.core.errors import DeviceError, LayoutError
+from bridge.core.errors import DeviceError, DTypeError, LayoutError
 
 cdef extern from "bits.h" nogil:
     void bits_gather(const DLTensor *, int64_t source_width, int64_t bits, int64_t count, uint8_t *, int64_t)
@@ -65,10 +67,6 @@ cdef Tensor lanes_as_axis(Tensor tensor):
     return derive(tensor, &draft.dl, from_triple(draft.dl.dtype, tensor.element.padded))
 
 
-cdef inline bint same_storage(DType element, DType target_dtype) noexcept:
-    return element.width == target_dtype.width and element.dl.lanes == target_dtype.dl.lanes
-
-
 cdef int gather_bits(Tensor result, Tensor tensor) except -1:
     cdef int64_t bits = result.element.width, slot = result.element.width
     if not same_storage(tensor.element, result.element):
@@ -82,25 +80,67 @@ cdef int gather_bits(Tensor result, Tensor tensor) except -1:
     return 0
 
 
-cdef int fill(Tensor result, Tensor tensor) except -1:
-    """Both are on the host and have as many values of one type, however stored. `result` is in C order."""
+cdef object ndarray_of(Tensor tensor):
+    """For host memory, or a pending ndarray."""
+    return to_ndarray(tensor) if tensor.pending is None else tensor.pending.array
+
+
+cdef inline bint is_repacked(DType element, DType wanted) noexcept:
+    return element.width * wanted.dl.lanes != wanted.width * element.dl.lanes
+
+
+cdef bint engine_fills(Tensor result, Tensor source, bint keep_finite) except -1:
+    """Whether the copy is one job for the engine, which may then wait for others."""
+    cdef DType element = source.element
+    if is_cast(element, result.element):
+        return has_cast(element, result.element, keep_finite)
+    if element.width % 8 and (source.count * element.width % 8 or not is_c_order(source)):
+        return False
+    return not is_repacked(element, result.element)
+
+
+cdef int fill_with_bits(Tensor result, Tensor tensor) except -1:
+    """The values are of one type, and are narrower than a byte."""
+    if tensor.pending is not None:
+        tensor = copy_of(tensor, tensor.element, host(), None)
     cdef DLTensor stored = tensor.dl
     cdef DType element = tensor.element
     cdef int64_t size = element.width >> 3, nbytes = nbytes_of(tensor), one = 1
-    if tensor.count == 0:
-        return 0
     if element.width % 8:
         if not is_c_order(tensor):
             return gather_bits(result, tensor)
         stored.ndim, stored.shape, stored.strides, size = 1, &nbytes, &one, 1
-    if element.width * result.element.dl.lanes != result.element.width * element.dl.lanes:
-        count = tensor.count * element.dl.lanes
-        return repack(&stored, size, count, element.dl.bits, element.padded, result.dl.data)
-    copy_elements(&stored, size, result.dl.data)
-    cdef int spare_bits = -(tensor.count * element.width) & 7
-    if spare_bits:
-        (<uint8_t *>result.dl.data)[nbytes - 1] &= 0xff >> spare_bits
+    if is_repacked(element, result.element):
+        return repack(&stored, size, values_in(tensor), element.dl.bits, element.padded, result.dl.data)
+    convert(tensor, element, result.dl.data, False)
+    (<uint8_t *>result.dl.data)[nbytes - 1] &= 0xff >> (-(tensor.count * element.width) & 7)
     return 0
+
+
+cdef int fill(jobs, Tensor result, Tensor source, bint keep_finite, owner) except -1:
+    """Writes host memory or a pending ndarray to host memory in C order.
+
+    With `jobs`, what `engine_fills` is only added to them, under `owner`, and may be a file range too.
+    """
+    if source.count == 0:
+        return 0
+    if not engine_fills(result, source, keep_finite):
+        if is_cast(source.element, result.element):
+            return cast_into(result, source, keep_finite)
+        return fill_with_bits(result, source)
+    if jobs is not None:
+        return (<Jobs>jobs).add(source, result.element, result.dl.data, keep_finite, owner)
+    if not convert(source, result.element, result.dl.data, keep_finite):
+        refuse_values(source, result.element, keep_finite)
+    return 0
+
+
+cdef int refuse_values(Tensor source, DType wanted, bint keep_finite) except -1:
+    """The engine only says that a value does not fit. NumPy goes on to find it."""
+    cdef Tensor part
+    for part in parts_of(source, 1 << 20):
+        cast_into(allocate_like(part, wanted), copy_of(part, part.element, host(), None), keep_finite)
+    raise DTypeError(f"Cannot cast {source.element} to {wanted}: a value did not fit, and has changed since.")
 
 
 cdef Tensor allocate_like(Tensor tensor, DType target_dtype):
@@ -111,31 +151,23 @@ cdef Tensor allocate_like(Tensor tensor, DType target_dtype):
     return allocate(&draft.dl, target_dtype, False)
 
 
-cdef Tensor copy_on_host(Tensor tensor, DType target_dtype):
-    cdef Tensor result = allocate_like(tensor, target_dtype)
-    fill(result, tensor)
-    return result
-
-
 cdef Tensor copy_of(Tensor tensor, DType target_dtype, DLDevice destination, stream):
-    """The values in new, aligned, C-order memory on `destination`, stored as `target_dtype`."""
-    if tensor.flags & PENDING:
-        tensor = tensor.pending[1]()
-        if same_device(tensor.dl.device, destination) and same_storage(tensor.element, target_dtype):
-            return retyped(tensor, target_dtype)
-    if tensor.dl.device.device_type == DL_CPU and destination.device_type == DL_CPU:
-        return copy_on_host(tensor, target_dtype)
-    check_movable(tensor.dl.device)
-    check_movable(destination)
-    if not same_storage(tensor.element, target_dtype) or (target_dtype.width % 8 and not is_c_order(tensor)):
-        # Only the host can address single bits.
-        if tensor.dl.device.device_type != DL_CPU:
-            tensor = backend_of(tensor.dl.device).mirror_on_host(tensor)
-        tensor = copy_on_host(tensor, target_dtype)
-        if destination.device_type == DL_CPU:
-            return tensor
-    backend = backend_of(destination if tensor.dl.device.device_type == DL_CPU else tensor.dl.device)
-    return retyped(backend.copy(tensor, destination, stream), target_dtype)
+    """The values as `target_dtype`, in new, aligned, C-order memory on `destination`."""
+    cdef Copy copy = new_copy(tensor, target_dtype, destination, stream)
+    if copy.source is copy.destination:
+        return copy.destination
+    if tensor.dl.device.device_type == destination.device_type == DL_CPU and (
+        tensor.pending is None or tensor.pending.array is not None
+    ):
+        fill(None, copy.destination, tensor, False, None)  # A batch of one would only take longer.
+    else:
+        run_copies([copy])
+    return copy.destination
+
+
+def copied(Tensor tensor not None, dtype=None):
+    """The same on the host, for Python."""
+    return copy_of(tensor, tensor.element if dtype is None else as_dtype(dtype), host(), None)
 
 
 cdef int check_movable(DLDevice device) except -1:
@@ -144,55 +176,9 @@ cdef int check_movable(DLDevice device) except -1:
     return 0
 
 
-cdef Tensor allocate_on_host(shape, DType element):
-    cdef draft_t draft
-    start_draft(&draft, shape, host())
-    return allocate(&draft.dl, element, False)
-
-
-cdef bint holds(array, DType element) except -1:
-    descr = to_numpy(element)
-    return array.dtype.type is descr.type or numpy.can_cast(array.dtype, descr, "equiv")
-
-
 def copy_ndarray(array, DType element not None):
-    """An aligned C-order Tensor with the values of an array that DLPack cannot describe in place."""
-    array = numpy.asarray(array)
-    cdef Tensor result = allocate_on_host(array.shape, element)
-    if holds(array, element):
-        convert_array(array, element, element, result.dl.data)
-    else:
-        numpy.copyto(to_ndarray(result), array, casting="unsafe")
-    return result
-
-
-def copy_chunks(list chunks not None, shape, DType element not None):
-    """The same for host Tensors that follow one another along the first axis."""
-    cdef Tensor result = allocate_on_host(shape, element)
-    if sum([chunk.size for chunk in chunks]) != result.count:
-        raise LayoutError(f"The chunks do not add up to shape {result.shape}.")
-    cdef char *place = <char *>result.dl.data
-    for chunk in chunks:
-        for piece in pieces_of(chunk):
-            convert_array(piece, element, element, place)
-            place += <int64_t>piece.nbytes
-    return result
-
-
-cdef list pieces_of(Tensor tensor):
-    """NumPy arrays, in either byte order, that make up a host tensor along its first axis.
-
-    They spare a pending tensor its own copy, where it is about to be copied anyway.
-    """
-    if tensor.flags & PENDING:
-        make = tensor.pending[1]
-        if type(make) is partial and make.func is copy_chunks:
-            return [piece for chunk in make.args[0] for piece in pieces_of(chunk)]
-        if type(make) is partial and make.func is copy_ndarray and holds(make.args[0], tensor.element):
-            return [numpy.asarray(make.args[0])]
-        tensor = make()
-    descr = to_numpy(tensor.element)
-    return [ndarray_as(tensor, numpy.dtype(f"V{tensor.element.width >> 3}") if descr is None else descr)]
+    """An aligned C-order Tensor with the values of an array, as NumPy would cast them."""
+    return copied(pending_ndarray(numpy.asarray(array, to_numpy(element)), element, "it is an ndarray"))
 
 
 def copy_into(Tensor destination not None, Tensor source not None):
@@ -205,7 +191,7 @@ def copy_into(Tensor destination not None, Tensor source not None):
         and not destination.flags & READ_ONLY
     ):
         raise LayoutError(f"Cannot copy {source!r} into {destination!r}.")
-    fill(destination, source)
+    run_copies([Copy(source, destination)])
 
 
 cdef list first_values(Tensor tensor, int count):

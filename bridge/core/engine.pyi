@@ -1,1 +1,6 @@
+from typing import final
+
+@final
+class Jobs: ...
+
 def kernel_set() -> str: ...

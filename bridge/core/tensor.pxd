@@ -13,14 +13,24 @@ cdef enum:
     READ_ONLY = 1
     # With READ_ONLY: the memory is writable, and only its framework's convention says otherwise.
     BY_CONVENTION = 2
-    # The framework reuses one block for equal scalars, and for their reshapes.
-    INTERNED = 4
     # The producer copied its data in order to export it, and nobody else has that copy.
-    SNAPSHOT = 8
+    SNAPSHOT = 4
     # There is no memory yet: see `pending`.
-    PENDING = 16
+    PENDING = 8
     # The producer's allocator reuses this memory only behind the work on the stream in `producer_stream`.
-    STREAM_ORDERED = 32
+    STREAM_ORDERED = 16
+
+
+# Where values are that no DLPack tensor can describe in place. Only `reason` is for general use: a copy
+# reads the rest. One of `make`, `array`, `pieces` and `file_range` is set.
+@cython.final
+cdef class Pending:
+    cdef str reason  # Why the values cannot be shared.
+    cdef object make  # A function that copies them into a new, aligned, C-order Tensor.
+    cdef object compute  # Beside `make`, for a lazy array: a function that computes them, in any layout.
+    cdef object array  # An ndarray that has them, in either byte order and with any strides.
+    cdef list pieces  # Host Tensors that follow one another along the first axis.
+    cdef object file_range  # A FileRange.
 
 
 @cython.final
@@ -31,10 +41,8 @@ cdef class Tensor:
     cdef DType element
     cdef int64_t count
     cdef uint32_t flags
-    # For values that no DLPack tensor can describe in place: (why not, a function that copies them
-    # into a new Tensor). A lazy array adds a function that computes them, in whatever layout.
-    # Only ingest and the plan meet such a tensor.
-    cdef tuple pending
+    # None unless the flag PENDING is set. Users never meet such a tensor.
+    cdef Pending pending
     # For device memory: the stream whose queued work writes it. None is the default stream.
     cdef object producer_stream
     # Set only if the garbage collector tracks this tensor: see keeper.pyx.

@@ -10,7 +10,9 @@ _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 NOT_WRITABLE: int
 IMMUTABLE: int
-CACHES_SCALARS: int
+
+@final
+class Pending: ...
 
 @final
 class Tensor:
@@ -55,4 +57,5 @@ class Tensor:
 def pending_copy(
     element: object, shape: _Shape, reason: str, make: Callable[[], Tensor], device: object = "cpu"
 ) -> Tensor: ...
+def is_pending(tensor: Tensor, /) -> bool: ...
 def also_holding(tensor: Tensor, owner: object) -> Tensor: ...

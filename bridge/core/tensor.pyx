@@ -33,7 +33,11 @@ cdef enum:
 # For adapters written in Python.
 NOT_WRITABLE = READ_ONLY
 IMMUTABLE = READ_ONLY | BY_CONVENTION
-CACHES_SCALARS = IMMUTABLE | INTERNED
+
+
+@cython.final
+cdef class Pending:
+    """Stands for the memory of a tensor that has none yet."""
 
 
 @cython.final
@@ -166,7 +170,7 @@ cdef class Tensor:
 
     def __repr__(self):
         values = "..."
-        if self.dl.device.device_type == DL_CPU:
+        if self.dl.device.device_type == DL_CPU and self.pending is None:
             shown = first_values(self, min(self.count, VALUES_IN_REPR))
             values = f"[{', '.join(shown + ['...'] * (self.count > VALUES_IN_REPR))}]"
         readonly = ", readonly=True" if self.flags & READ_ONLY else ""
@@ -270,6 +274,11 @@ cdef Tensor describe(const DLTensor *dl, DType element, uint32_t flags):
 cdef Tensor derive(Tensor base, const DLTensor *dl, DType element):
     """Another description of `base`'s memory."""
     cdef Tensor tensor = describe(dl, element, base.flags)
+    if base.pending is not None:
+        if base.pending.file_range is None:
+            raise CopyRequiredError(f"Cannot make a view, since {base.pending.reason}. Call copy() first.")
+        tensor.pending = base.pending
+        return tensor
     tensor.storage = storage_retain(base.storage)
     if base.keeper != NULL:
         track_derived(tensor, base)
@@ -322,8 +331,13 @@ cpdef Tensor pending_copy(element, shape, str reason, make, device="cpu"):
     cdef draft_t draft
     start_draft(&draft, shape, as_device(device))
     cdef Tensor tensor = describe(&draft.dl, as_dtype(element), PENDING)
-    tensor.pending = (reason, make)
+    tensor.pending = Pending.__new__(Pending)
+    tensor.pending.reason, tensor.pending.make = reason, make
     return tensor
+
+
+def is_pending(Tensor tensor not None, /):
+    return tensor.pending is not None
 
 
 cpdef Tensor also_holding(Tensor tensor, owner):

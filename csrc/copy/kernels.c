@@ -42,6 +42,10 @@ copy_conversion copy_find_cast(DLDataType from, DLDataType to) {
     return cast->convert;
 }
 
+copy_conversion copy_find_finite_cast(void) {
+    return copy_find_cast((DLDataType){DL_FLOAT, 64, 1}, (DLDataType){COPY_FINITE_FLOAT, 32, 1});
+}
+
 copy_conversion copy_find_swap(int64_t size) {
     const copy_kernels *kernels = copy_best_kernels();
     return size == 2 ? kernels->swap16 : size == 4 ? kernels->swap32 : size == 8 ? kernels->swap64 : NULL;

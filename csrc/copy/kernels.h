@@ -12,6 +12,8 @@
 #endif
 #endif
 
+enum { COPY_FINITE_FLOAT = 255 }; /* In place of a DLPack code: see copy_find_finite_cast. */
+
 typedef struct {
     int from, to; /* Each is a DLPack code << 8 | bits. */
     copy_conversion convert;

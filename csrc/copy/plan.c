@@ -22,19 +22,6 @@ int64_t copy_describe(copy_job *job, int rank, const int64_t *shape, const copy_
     return count;
 }
 
-void copy_simplify(copy_job *job) {
-    int rank = 0;
-    for (int index = 0; index < job->rank; index++) {
-        copy_axis axis = job->axes[index];
-        if (axis.extent == 1) continue;
-        if (rank > 0 && job->axes[rank - 1].source_stride == axis.extent * axis.source_stride &&
-            job->axes[rank - 1].result_stride == axis.extent * axis.result_stride)
-            axis.extent *= job->axes[--rank].extent;
-        job->axes[rank++] = axis;
-    }
-    job->rank = rank;
-}
-
 static void add_loop(copy_plan *plan, copy_axis axis, int64_t taken) {
     if (taken == axis.extent) return;
     int64_t count = pieces(axis.extent, taken);

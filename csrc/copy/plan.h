@@ -7,16 +7,13 @@
 #ifndef BRIDGE_COPY_PLAN_H
 #define BRIDGE_COPY_PLAN_H
 
+#include "axes.h"
 #include "copy.h"
 #include "lookahead.h"
 
 enum { VECTOR_BYTES = 16, WIDEST_WINDOW = 64, LINE_BYTES = 64 };
 enum { MAX_COLUMNS = 384, MAX_ROWS = 384, STAGE_BYTES = 40 << 10 };
 enum { MAX_STEPS = 48, MAX_WINDOWS = 160, MAX_WINDOWS_IN_STEP = 16 };
-
-typedef struct {
-    int64_t extent, source_stride, result_stride;
-} copy_axis;
 
 /* The result's strides are positive and fall from each axis to the next. */
 typedef struct {
@@ -83,8 +80,7 @@ static inline int64_t pieces(int64_t whole, int64_t piece) { return (whole + pie
 /* A job with a C-order result. Returns the number of elements. */
 int64_t copy_describe(copy_job *, int rank, const int64_t *shape, const copy_source *, char *result,
                       int64_t result_size);
-/* Drops axes of one element, and merges those that step evenly through both source and result. */
-void copy_simplify(copy_job *);
+static inline void copy_simplify(copy_job *job) { job->rank = copy_merge_axes(job->rank, job->axes); }
 /* The job is simplified and not empty. */
 void copy_make_plan(copy_plan *, const copy_job *);
 

@@ -54,6 +54,14 @@ KERNEL ALWAYS_INLINE float rounded_to_odd(uint64_t bits) {
     return (float)value;
 }
 
+/* From halfway between the largest float32 and the next power of two, a value rounds to infinity. */
+KERNEL ALWAYS_INLINE bool overflows_float32(double value) {
+    const uint64_t halfway = 0x47effffff0000000, infinity = 0x7ff0000000000000;
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (bits & INT64_MAX) - halfway < infinity - halfway;
+}
+
 LOOP(boolean_to_float32, uint8_t, float, x != 0)
 LOOP(boolean_to_float64, uint8_t, double, x != 0)
 LOOP(uint8_to_float32, uint8_t, float, x)
@@ -75,6 +83,7 @@ LOOP(float32_to_bfloat16, uint32_t, uint16_t, bfloat16_of(x))
 LOOP(float32_to_float64, float, double, x)
 LOOP(float64_to_bfloat16, uint64_t, uint16_t, bfloat16_of(bits_of(rounded_to_odd(x))))
 LOOP(float64_to_float32, double, float, x)
+CHECKED_LOOP(float64_to_finite32, double, float, x, (uint64_t)overflows_float32(x) << 32)
 
 #ifdef FLOATS
 LOOP(float32_to_float32, uint32_t, uint32_t, x)
@@ -160,6 +169,7 @@ enum {
     KEY_uint64 = DL_UINT << 8 | 64,
     KEY_float16 = DL_FLOAT << 8 | 16,
     KEY_float32 = DL_FLOAT << 8 | 32,
+    KEY_finite32 = COPY_FINITE_FLOAT << 8 | 32,
     KEY_float64 = DL_FLOAT << 8 | 64,
     KEY_bfloat16 = COPY_BFLOAT << 8 | 16,
 };
@@ -172,7 +182,7 @@ static const copy_cast casts[] = {
     CAST(uint8, float64),   CAST(uint8, bfloat16),   CAST(int8, float32),     CAST(uint16, float32),
     CAST(int16, float32),   CAST(int32, float32),    CAST(int32, float64),    CAST(int32, int64),
     CAST(int64, float32),   CAST(int64, float64),    CAST(uint64, uint32),    CAST(boolean, float32),
-    CAST(boolean, float64),
+    CAST(boolean, float64), CAST(float64, finite32),
 #ifdef FLOATS
     CAST(float32, float16), CAST(float16, float32),  CAST(float64, float16),  CAST(float16, float64),
     CAST(uint8, float16),   CAST(bfloat16, float16), CAST(float16, bfloat16),

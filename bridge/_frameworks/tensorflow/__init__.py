@@ -18,7 +18,7 @@ from bridge.core.dtype_table import ROWS, STANDARD
 from bridge.core.errors import DeviceError, LayoutError, not_numeric
 from bridge.core.export import legacy_capsule
 from bridge.core.host import to_ndarray
-from bridge.core.tensor import CACHES_SCALARS, Tensor, pending_copy
+from bridge.core.tensor import IMMUTABLE, Tensor, pending_copy
 
 _BY_NAME = {**vars(tf.dtypes.experimental), **vars(tf.dtypes)}
 _TF_DTYPES = {dtype(row.name): _BY_NAME[row.name] for row in ROWS if row.tf_enum and row.name in _BY_NAME}
@@ -47,7 +47,7 @@ def _read_from_gpu(tensor: Any, element: DType) -> Tensor:
     if element.quantized:
         return _read(tf.bitcast(tensor, element.name[1:])).bitcast(element)
     if element in _THROUGH_DLPACK:
-        return take_capsule(tf.experimental.dlpack.to_dlpack(tensor), CACHES_SCALARS)
+        return take_capsule(tf.experimental.dlpack.to_dlpack(tensor), IMMUTABLE)
     reason = f"TensorFlow exports {element} from a GPU only by copying it to the host"
     return pending_copy(element, tuple(tensor.shape), reason, lambda: copy_ndarray(tensor.numpy(), element))
 
@@ -68,7 +68,7 @@ def _read(value: Any) -> Tensor:
     element = _ELEMENTS.get(tensor.dtype.as_datatype_enum) or dtype(tensor.dtype)
     if _gpu_count() and "CPU" not in tensor.backing_device:
         return _read_from_gpu(tensor, element)
-    return read_buffer(tensor, CACHES_SCALARS, element)
+    return read_buffer(tensor, IMMUTABLE, element)
 
 
 def _refuse_composite(value: Any) -> Tensor:

@@ -9,7 +9,7 @@ from bridge.core.dtype cimport DType
 from bridge._ingest.dispatch cimport Source
 from bridge.core.storage cimport adopt, drop_t, release, storage_retain, storage_t
 from bridge._convert.target cimport Receiver
-from bridge.core.tensor cimport BY_CONVENTION, INTERNED, READ_ONLY, Tensor, describe, draft_t, nbytes_of
+from bridge.core.tensor cimport BY_CONVENTION, READ_ONLY, Tensor, describe, draft_t, nbytes_of
 
 import ctypes
 
@@ -110,7 +110,7 @@ cdef class EagerSource(Source):
             draft.shape[axis] = tf.extent_of(resolved, axis)
         cdef Tensor tensor
         try:
-            tensor = describe(&draft.dl, element, READ_ONLY | BY_CONVENTION | INTERNED)
+            tensor = describe(&draft.dl, element, READ_ONLY | BY_CONVENTION)
             tensor.storage = adopt(resolved, tf.delete_tensor)
         except BaseException:
             tf.delete_tensor(resolved)
