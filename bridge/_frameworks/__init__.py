@@ -1,7 +1,8 @@
 """Private, but for `register`. Finds the adapter for a target's name or a tensor's type.
 
 An adapter is a module or a folder here, imported only when its framework is asked for or one of its
-objects is met. It has `target()`, `reader_for(cls)` or both.
+objects is met. It may have `target()` and `reader_for(cls)`. For sparse and ragged tensors, its `composites.py`
+may have `take_apart(obj)`, `sparse_target()` and `ragged_target()`.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from bridge._convert.target import Target, through_dlpack
 from bridge.core.dtype_table import STANDARD
 
 if TYPE_CHECKING:
+    from bridge._convert.composites import Composite, RaggedTarget, SparseTarget
     from bridge.core.dtype import DType
     from bridge.core.tensor import Tensor
 
@@ -25,19 +27,23 @@ class Framework(NamedTuple):
     module: str  # What its users import.
     aliases: tuple[str, ...] = ()  # Its other names as a target, and other packages that define its types.
     is_target: bool = True
-    parts: tuple[str, ...] = ()  # Modules of its adapter that are consulted whenever it is in use.
+    parts: tuple[str, ...] = ()  # The optional modules that its adapter has.
 
 
 FRAMEWORKS = (
-    Framework("numpy", "numpy"),
-    Framework("torch", "torch", parts=("streams", "pytrees")),
-    Framework("jax", "jax", ("jaxlib",), parts=("streams", "pytrees")),
-    Framework("tensorflow", "tensorflow", ("tf",)),
-    Framework("cupy", "cupy", parts=("streams",)),
-    Framework("arrow", "pyarrow"),
+    Framework("numpy", "numpy", parts=("composites",)),
+    Framework("torch", "torch", parts=("streams", "allocators", "pytrees", "composites")),
+    Framework("jax", "jax", ("jaxlib",), parts=("streams", "pytrees", "composites")),
+    Framework("tensorflow", "tensorflow", ("tf",), parts=("composites",)),
+    Framework("cupy", "cupy", ("cupyx",), parts=("streams", "allocators", "composites")),
+    Framework("arrow", "pyarrow", parts=("composites",)),
     Framework("onnxruntime", "onnxruntime"),
     Framework("mlx", "mlx.core"),
-    Framework("pandas", "pandas", is_target=False),
+    Framework("scipy", "scipy", parts=("composites",)),
+    Framework("pandas", "pandas", is_target=False, parts=("composites",)),
+    Framework("polars", "polars", is_target=False, parts=("composites",)),
+    Framework("sparse", "sparse", is_target=False, parts=("composites",)),
+    Framework("awkward", "awkward", is_target=False, parts=("composites",)),
     Framework("keras", "keras", is_target=False),
     Framework("xarray", "xarray", is_target=False),
     Framework("zarr", "zarr", is_target=False),
@@ -80,6 +86,27 @@ def reader_for(cls: type) -> object:
         if hasattr(module := adapter(framework.name), "reader_for"):
             return module.reader_for(cls)
     return None
+
+
+def _composites_function(framework: Framework | None, name: str) -> Any:
+    if framework is None or "composites" not in framework.parts:
+        return None
+    return getattr(adapter(f"{framework.name}.composites"), name, None)
+
+
+def composite_of(obj: object) -> Composite | None:
+    """How to read `obj`, if it is a sparse or ragged tensor of a known framework."""
+    for framework in _frameworks_of(type(obj)):
+        if take_apart := _composites_function(framework, "take_apart"):
+            composite: Composite | None = take_apart(obj)
+            return composite
+    return None
+
+
+def composite_target(name: str, kind: str) -> SparseTarget | RaggedTarget | None:
+    """How that target takes "sparse" or "ragged" tensors, or None if it has none."""
+    describe = _composites_function(BUILT_IN.get(name), f"{kind}_target")
+    return describe() if describe else None
 
 
 def dtype_of_arrow_type(data_type: object) -> DType:

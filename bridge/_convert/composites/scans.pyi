@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def scan_compressed(offsets: NDArray[Any], indices: NDArray[Any], extent: int) -> tuple[bool, bool]: ...
+def scan_axis(indices: NDArray[Any], extent: int, ascends: NDArray[Any]) -> bool: ...

@@ -1,0 +1,1 @@
+"""Polars, whose dense columns the core reads through Arrow's C data interface."""

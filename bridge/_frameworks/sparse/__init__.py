@@ -1,0 +1,1 @@
+"""The `sparse` package of the PyData community, as a source."""
