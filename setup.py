@@ -20,12 +20,24 @@ C_SOURCES = {
 HEADERS = [path.as_posix() for folder in ("csrc", "bridge/include") for path in Path(folder).glob("*.h")]
 ENGINE_HEADERS = [path.as_posix() for path in Path("csrc/copy").glob("*.h")]
 MSVC_FLAGS = ["/std:c11", "/experimental:c11atomics"]
-# Generated code is mostly calls into Python, which a higher level compiles twice as slowly and makes no faster.
+# Generated code is mostly calls into Python. A higher level compiles it twice as slowly, and gains nothing.
 # So only the modules of a hand-over, and those with loops of their own, get one.
 OPTIMISATION = {
     "-O3": ("engine",),
     "-O2": (
-        *("buffers", "convert", "dispatch", "export", "host", "plan", "reader", "storage", "target", "tensor"),
+        *(
+            "buffers",
+            "convert",
+            "dispatch",
+            "export",
+            "host",
+            "plan",
+            "reader",
+            "storage",
+            "target",
+            "tensor",
+        ),
+        *("batch", "containers", "copies", "storages"),
         *("ndarrays", "table", "nodes", "values", "wire"),
     ),
 }

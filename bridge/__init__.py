@@ -7,7 +7,7 @@ from bridge import _stored_names
 from bridge._convert.convert import from_dlpack, to
 from bridge._convert.explain import explain
 from bridge._frameworks import register
-from bridge._ingest.dispatch import view, zeros_like
+from bridge._ingest.dispatch import view
 from bridge.core.allocate import empty, zeros
 from bridge.core.datatype import DataType
 from bridge.core.device import Device
@@ -57,6 +57,7 @@ __all__ = [
     "load_inputs",
     "parse_specs",
     "register",
+    "save",
     "share",
     "stack",
     "to",
@@ -70,18 +71,21 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from bridge._capi import get_include
+    from bridge._convert.specs import TensorSpec, parse_specs
     from bridge._convert.stack import stack
+    from bridge._convert.zeros_like import zeros_like
     from bridge._files.graphs.loading import load_constants, load_inputs
-    from bridge._files.graphs.specs import TensorSpec, parse_specs
     from bridge._files.graphs.tensor_proto import from_tensor_proto
     from bridge._files.graphs.writing import const_node, to_tensor_proto
     from bridge._files.loading import load
+    from bridge._files.opening import open as open
+    from bridge._files.saving import save
     from bridge._functions import function
     from bridge._processes.sharing import share
 else:
     # Most programs use none of these, so they are imported on first use.
     _HOMES = {
-        "TensorSpec": "bridge._files.graphs.specs",
+        "TensorSpec": "bridge._convert.specs",
         "const_node": "bridge._files.graphs.writing",
         "from_tensor_proto": "bridge._files.graphs.tensor_proto",
         "function": "bridge._functions",
@@ -89,14 +93,17 @@ else:
         "load": "bridge._files.loading",
         "load_constants": "bridge._files.graphs.loading",
         "load_inputs": "bridge._files.graphs.loading",
-        "parse_specs": "bridge._files.graphs.specs",
+        "open": "bridge._files.opening",  # Not in __all__, or `import *` would hide the built-in one.
+        "parse_specs": "bridge._convert.specs",
+        "save": "bridge._files.saving",
         "share": "bridge._processes.sharing",
         "stack": "bridge._convert.stack",
         "to_tensor_proto": "bridge._files.graphs.writing",
+        "zeros_like": "bridge._convert.zeros_like",
     }
 
     def __getattr__(name):
-        if name not in __all__:
+        if name not in __all__ and name not in _HOMES:
             raise AttributeError(f"module 'bridge' has no attribute {name!r}")
         if name not in globals():
             home = _importlib.import_module(_HOMES[name])
@@ -104,6 +111,6 @@ else:
         return globals()[name]
 
     def __dir__():
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *_HOMES})
 
     _stored_names.publish_all(globals())

@@ -14,6 +14,7 @@ SOURCES = sorted(
     if path.suffix in (".py", ".pyx", ".pxd", ".pyi")
 )
 FRAMEWORKS = {"torch", "jax", "jaxlib", "tensorflow", "cupy", "pyarrow", "onnxruntime", "mlx", "pandas"}
+FRAMEWORKS |= {"awkward", "cupyx", "polars", "scipy", "sparse"}
 
 
 def imports_in(text):

@@ -3,7 +3,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 
-from bridge._ingest.dispatch cimport ingest, source_of
+from bridge._ingest.dispatch cimport source_of
 
 from operator import is_
 
@@ -11,7 +11,7 @@ import numpy
 
 from bridge._convert import rebuild
 from bridge._ingest.tables import columns_of
-from bridge.core.errors import BridgeError, DTypeError, LayoutError, passing_through
+from bridge.core.errors import BridgeError, LayoutError
 
 cdef extern from "Python.h":
     Py_ssize_t Py_REFCNT(PyObject *)
@@ -24,6 +24,29 @@ cdef tuple NUMBERS = (int, float, complex, numpy.number, numpy.bool_)
 cdef tuple PLAIN = (str, bytes, numpy.generic)
 
 
+cdef class Deferred:
+    """Stands for a result that can be made only once the whole container has been walked."""
+
+    cdef object finish(self):
+        raise NotImplementedError
+
+
+@cython.final
+@cython.internal
+cdef class DeferredContainer(Deferred):
+    cdef Walk walk
+    cdef object original
+    cdef object values
+    cdef object build
+
+    cdef object finish(self):
+        values = self.values
+        for key, value in values.items() if type(values) is dict else enumerate(values):
+            if isinstance(value, Deferred):
+                values[key] = (<Deferred>value).result
+        return build_now(self.walk, self.original, values, self.build)
+
+
 cdef class Walk:
     cdef object leaf(self, obj, Source source):
         """What a leaf becomes. If `source` is None it may be no tensor."""
@@ -33,18 +56,55 @@ cdef class Walk:
         """Hears of an object that stays as it is, because it has no tensor form."""
         return 0
 
+    cdef int prepare_deferred(self) except -1:
+        """Does the work that the deferred leaves wait for."""
+        return 0
+
     cdef str path(self):
+        if self.fixed_path is not None:
+            return self.fixed_path
         return "".join([style.format(key) for style, key in self.trail])
+
+    cdef Deferred defer(self, Deferred later):
+        if self.deferred is None:
+            self.deferred = []
+        later.path = self.path()
+        self.deferred.append(later)
+        return later
+
+    cdef object built(self, original, values, build):
+        """`build(values)`, deferred if one of them is. Without `build`, the list or dict is the result."""
+        cdef DeferredContainer later
+        if self.deferred is not None:
+            for value in values.values() if type(values) is dict else values:
+                if isinstance(value, Deferred):
+                    later = DeferredContainer.__new__(DeferredContainer)
+                    later.walk, later.original, later.values, later.build = self, original, values, build
+                    return self.defer(later)
+        return build_now(self, original, values, build)
+
+    cdef object finished(self, result):
+        cdef Deferred later
+        if self.deferred is None:
+            return result
+        self.prepare_deferred()
+        for later in self.deferred:
+            self.fixed_path = later.path
+            later.result = later.finish()
+        return (<Deferred>result).result if isinstance(result, Deferred) else result
 
     cdef object run(self, container):
         self.seen, self.trail = {}, []
         try:
             columns = columns_of(container)
             result = visit(self, container, True) if columns is None else visit_columns(self, columns)
+            result = self.finished(result)
         except BridgeError as error:
-            if self.trail:
-                error.args = (f"At {self.path()}: {error}",)
+            if path := self.path():
+                error.args = (f"At {path}: {error}",)
             raise
+        finally:
+            self.seen = self.deferred = None  # They lead back to the walk.
         if self.met_number and not self.met_other:
             kind = type(container).__name__
             raise TypeError(f"A {kind} of plain numbers is not a tensor. Make an array of it first.")
@@ -118,26 +178,32 @@ cdef object descend(Walk walk, obj):
     # Not every container can be built again, and one whose contents are unchanged need not be.
     if not node.is_always_new and all(map(is_, values, node.children)):
         return obj
+    return walk.built(obj, values, node.build)
+
+
+cdef object build_now(Walk walk, original, values, build):
+    if build is None:
+        return values
     try:
-        return node.build(values)
+        return build(values)
     except BridgeError as error:
         if not error._passes_through or walk.visits_plain_values:
             raise
-        walk.passed(obj, error)
-        return obj
+        walk.passed(original, error)
+        return original
 
 
-cdef list visit_list(Walk walk, list items):
+cdef object visit_list(Walk walk, list items):
     cdef list step = open_container(walk, "[{}]"), values = []
     for item in items:
         step[1] = len(values)
         # One reference is the list's and one is ours, so it cannot be met again.
         values.append(visit(walk, item, Py_REFCNT(<PyObject *>item) > 2))
     walk.trail.pop()
-    return values
+    return walk.built(items, values, None)
 
 
-cdef dict visit_dict(Walk walk, dict mapping):
+cdef object visit_dict(Walk walk, dict mapping):
     cdef list step = open_container(walk, "[{!r}]")
     cdef dict converted = mapping.copy()
     walk.met_other = True
@@ -146,22 +212,17 @@ cdef dict visit_dict(Walk walk, dict mapping):
         # The two dicts hold it, and so do we.
         converted[key] = visit(walk, value, Py_REFCNT(<PyObject *>value) > 3)
     walk.trail.pop()
-    return converted
+    return walk.built(mapping, converted, None)
 
 
-cdef dict visit_columns(Walk walk, dict columns):
-    """Unlike a container's parts, a column with nulls or ragged lists is no error."""
+cdef object visit_columns(Walk walk, dict columns):
     cdef list step = open_container(walk, "[{!r}]")
+    walk.in_table = walk.met_other = True
     for name, column in list(columns.items()):
         step[1] = name
-        try:
-            ingest(column)
-        except (DTypeError, LayoutError) as error:
-            walk.passed(column, error if error._passes_through else passing_through(error))
-        else:
-            columns[name] = visit(walk, column, False)
+        columns[name] = visit_leaf(walk, column, source_of(column))
     walk.trail.pop()
-    return columns
+    return walk.built(columns, columns, None)
 
 
 @cython.final

@@ -3,14 +3,15 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_CheckExact
 
-from bridge._convert.containers cimport Walk, is_walked
-from bridge._convert.plan cimport NOT_IN_MEMORY, REQUESTED, SHARED, make_plan, reason_for
-from bridge._convert.request cimport read_options, start_request, wanted_dtype
+from bridge._convert.containers cimport Deferred, Walk, is_walked
+from bridge._convert.plan cimport NARROWING, NOT_IN_MEMORY, REQUESTED, SHARED, make_plan, reason_for
+from bridge._convert.request cimport options_of, read_options, read_options_in, start_request, wanted_dtype
 from bridge._convert.target cimport C_ORDER, any_tensor, find_target
 from bridge._ingest.dispatch cimport Source, ingest, not_a_tensor, source_of, try_ingest
 from bridge._ingest.dlpack cimport peek_capsule, take_capsule
-from bridge.core.abi cimport DLDevice
+from bridge.core.abi cimport DL_CPU, DL_CUDA, DLDevice
 from bridge.core.backend cimport backend_of, has_backend
+from bridge.core.batch cimport Copy, new_copy, run_copies
 from bridge.core.copies cimport copy_of, reported_on, retyped
 from bridge.core.device cimport as_device, device_object, same_device
 from bridge.core.export cimport copy_mode
@@ -18,13 +19,18 @@ from bridge.core.tensor cimport PENDING, address_of, is_c_order
 from bridge.core.tracking cimport is_tracking, record_copy
 
 import warnings
+from functools import partial
+from importlib import import_module
 
-from bridge.core.errors import BridgeError, DeviceError
+from bridge._convert.spreads import Spread
+from bridge._ingest.instances import refuse_if_holding_tensors
+from bridge.core.errors import BridgeError, DeviceError, DTypeError, LayoutError, passing_through
 
 
 cdef bint is_on_requested_device(obj, Target target, const request_t *request) except -1:
-    if <object>request.placement is not None:
-        return target.locate(obj)[1] == <object>request.placement
+    placement = <object>request.placement
+    if placement is not None:
+        return placement.holds(obj) if isinstance(placement, Spread) else target.locate(obj)[1] == placement
     # Its own word is taken first, since a sparse tensor, say, can stay as it is but cannot be read.
     if device_object(request.device) == str(getattr(obj, "device", "")):
         return True
@@ -35,8 +41,9 @@ cdef bint stays_as_it_is(obj, Target target, const request_t *request) except -1
     """Whether `obj` is the target's own tensor, and all that was asked for already."""
     if not target.owns(obj) or request.copy == 1:
         return False
-    if request.has_device and not is_on_requested_device(obj, target, request):
-        return False
+    if request.has_device or <object>request.placement is not None:
+        if not is_on_requested_device(obj, target, request):
+            return False
     if <object>request.dtype is None and not request.c_order:
         return True
     cdef Tensor tensor = ingest(obj)
@@ -54,7 +61,10 @@ cdef int check_stream_applies(Tensor tensor, const request_t *request) except -1
     return 0
 
 
-cdef DType plan_for(plan_t *plan, Tensor tensor, DType wanted, Target target, const request_t *request):
+cdef DType plan_for(plan_t *plan, Tensor tensor, Target target, const request_t *request):
+    cdef DType wanted = tensor.element
+    if <object>request.dtype is not None:
+        wanted = wanted_dtype(wanted, target, request)
     cdef DType target_dtype = make_plan(plan, tensor, wanted, target, request)
     if <object>request.stream is not None and not has_backend(plan.destination):
         check_stream_applies(tensor, request)
@@ -96,48 +106,162 @@ cdef inline object export(Tensor tensor, const plan_t *plan, Target target, cons
     return target.receiver.receive(tensor)
 
 
-cdef object export_copy(
+@cython.final
+@cython.internal
+cdef class CopiedTensor(Deferred):
+    """The result of a copy that has been planned."""
+    cdef Copy copy  # None where the target or the producer makes the copy.
+    cdef Tensor tensor
+    cdef object own  # The target's tensor on that memory, if it came from the target's allocator.
+    cdef plan_t plan
+    cdef Target target
+    cdef request_t request
+    cdef object placement  # What `request` borrows.
+    cdef object stream
+    cdef str reason  # None unless copies are being tracked.
+    cdef object nbytes
+
+    cdef object finish(self):
+        result = self.own
+        if result is None or <object>self.request.stream is not None:
+            result = export(self.tensor, &self.plan, self.target, &self.request, self.stream)
+        self.copy = self.tensor = None  # A target that copies again need not wait for the others.
+        if self.reason is not None:
+            record_copy(f"At {self.path}: {self.reason}" if self.path else self.reason, self.nbytes)
+        return result
+
+    cdef CopiedTensor replica(self, placement):
+        """The same copy, given to the target once more."""
+        cdef CopiedTensor other = CopiedTensor.__new__(CopiedTensor)
+        other.tensor, other.plan, other.target = self.tensor, self.plan, self.target
+        other.request, other.placement, other.stream = self.request, placement, self.stream
+        other.request.placement = <PyObject *>placement
+        return other
+
+
+cdef int plan_our_copy(CopiedTensor later, Tensor tensor, DType target_dtype) except -1:
+    cdef DLDevice device = later.plan.destination
+    allocated = None
+    if device.device_type == DL_CUDA and later.target.allocate is not None and later.placement is None:
+        if tensor.count and target_dtype.dl.lanes == tensor.dl.dtype.lanes:
+            allocated = later.target.allocate(tensor.shape, target_dtype, device.device_id)
+    if allocated is None:
+        later.copy = new_copy(tensor, target_dtype, device, later.stream)
+    else:
+        later.copy, later.own = Copy(tensor, allocated[0], later.stream), allocated[1]
+    later.copy.keep_finite = later.plan.cause == NARROWING
+    later.tensor = later.copy.destination
+    return 0
+
+
+cdef int run_all(list results, Walk walk) except -1:
+    """Runs their copies as one batch."""
+    cdef CopiedTensor later
+    try:
+        run_copies([later.copy for later in results])
+    except BridgeError as error:
+        for later in results:
+            if later.copy.failed:
+                if walk is not None:
+                    walk.fixed_path = later.path
+                if later.plan.cause == NARROWING and isinstance(error, DTypeError):
+                    error.args = (f"{error} The cast is needed because {later.target.narrow_reason}.",)
+                break
+        raise
+    return 0
+
+
+cdef object convert_by_copy(
     Tensor tensor, DType target_dtype, const plan_t *plan, Target target, const request_t *request,
     Conversion walk,
 ):
+    """In a walk, the result is deferred."""
     cdef request_t for_computed
     if plan.cause == NOT_IN_MEMORY and tensor.pending.compute is not None:
         # Computing a lazy array is its copy, if the target can take the outcome as it is.
         for_computed = request[0]
         for_computed.copy = -1
-        return convert_tensor(tensor.pending.compute(), target, &for_computed, walk)
+        return convert_tensor(tensor.pending.compute(), None, target, &for_computed, walk)
+    if walk is None and REQUESTED <= plan.cause != NARROWING and plan.destination.device_type == DL_CPU:
+        if not is_tracking():  # One small copy takes no longer than the records below.
+            return export(copy_of(tensor, target_dtype, plan.destination, None), plan, target, request, None)
     view = None if walk is None else identity_of_view(tensor)
-    if view is not None and view in walk.copies:
+    if view is not None and (view := (view, <object>request.placement)) in walk.copies:
         return walk.copies[view][1]
-    stream = consumer_stream(plan, target, request)
-    cdef Tensor copied = tensor
-    if plan.cause >= REQUESTED:
-        copied = copy_of(tensor, target_dtype, plan.destination, stream)
-    elif target_dtype is not tensor.element:
-        copied = retyped(tensor, target_dtype)
-    result = export(copied, plan, target, request, stream)
-    if view is not None:
-        walk.copies[view] = tensor, result
+    cdef CopiedTensor later = CopiedTensor.__new__(CopiedTensor)
+    later.plan, later.target, later.request = plan[0], target, request[0]
+    later.placement, later.stream = <object>request.placement, consumer_stream(plan, target, request)
     if is_tracking():
-        reason = reason_for(plan, tensor, target_dtype, target)
-        path = "" if walk is None else f"At {walk.path()}: "
-        record_copy(path + reason, bytes_in_copy(tensor, target_dtype))
-    return result
+        later.reason = reason_for(plan, tensor, target_dtype, target)
+        later.nbytes = bytes_in_copy(tensor, target_dtype)
+    if plan.cause >= REQUESTED:
+        plan_our_copy(later, tensor, target_dtype)
+    else:
+        later.tensor = tensor if target_dtype is tensor.element else retyped(tensor, target_dtype)
+    if walk is None:
+        if later.copy is not None:
+            run_all([later], None)
+        return later.finish()
+    if view is not None:
+        walk.copies[view] = tensor, later
+    return walk.defer(later)
 
 
-cdef inline object convert_tensor(Tensor tensor, Target target, const request_t *request, Conversion walk):
+cdef inline int announce_sharing(Source source, Target target) except -1:
+    if target.on_sharing is not None:
+        return target.on_sharing.run()
+    return 0 if source is None or source.on_sharing is None else source.on_sharing.run()
+
+
+cdef inline object convert_tensor(
+    Tensor tensor, Source source, Target target, const request_t *request, Conversion walk
+):
     cdef plan_t plan
-    cdef DType wanted = tensor.element
-    if <object>request.dtype is not None:
-        wanted = wanted_dtype(wanted, target, request)
-    cdef DType target_dtype = plan_for(&plan, tensor, wanted, target, request)
+    cdef DType target_dtype = plan_for(&plan, tensor, target, request)
     if plan.cause != SHARED:
-        return export_copy(tensor, target_dtype, &plan, target, request, walk)
+        return convert_by_copy(tensor, target_dtype, &plan, target, request, walk)
     if plan.needs_warning:
         target.warn(tensor)
+    announce_sharing(source, target)
     if target_dtype is not tensor.element:
         tensor = retyped(tensor, target_dtype)
     return export(tensor, &plan, target, request, consumer_stream(&plan, target, request))
+
+
+cdef list shards_of(Tensor tensor, spread):
+    """Each Shard with its part of the tensor, and the position of the first one that has the same copy."""
+    from bridge.core.parts import sliced
+
+    cdef dict firsts = {}
+    return [
+        (shard, sliced(tensor, shard.slices), firsts.setdefault((repr(shard.slices), shard.device), position))
+        for position, shard in enumerate(spread.shards(tensor.shape))
+    ]
+
+
+cdef request_t request_for_shard(const request_t *request, shard) except *:
+    cdef request_t placed = request[0]
+    placement = shard.placement
+    placed.has_device, placed.device, placed.placement = True, as_device(shard.device), <PyObject *>placement
+    return placed
+
+
+cdef object convert_spread(Tensor tensor, Target target, const request_t *request, Conversion walk):
+    cdef request_t placed
+    cdef list parts = []
+    if walk is None:
+        walk = start_conversion(target, request, "")
+        return walk.finished(convert_spread(tensor, target, request, walk))
+    if tensor.flags & PENDING and tensor.pending.file_range is None and request.copy != 0:
+        tensor = copy_of(tensor, tensor.element, tensor.dl.device, None)  # Once, and not for each part.
+    spread = <object>request.placement
+    for shard, part, first in shards_of(tensor, spread):
+        if first < len(parts) and isinstance(parts[first], CopiedTensor):
+            parts.append(walk.defer((<CopiedTensor>parts[first]).replica(shard.placement)))
+        else:
+            placed = request_for_shard(request, shard)
+            parts.append(convert_tensor(part, None, target, &placed, walk))
+    return walk.built(None, parts, partial(spread.assemble, tensor.shape))
 
 
 cdef int check_before_consuming(capsule, Target target, const request_t *request) except -1:
@@ -148,7 +272,7 @@ cdef int check_before_consuming(capsule, Target target, const request_t *request
         tensor = peek_capsule(capsule)
     except BridgeError:
         return 0
-    plan_for(&plan, tensor, wanted_dtype(tensor.element, target, request), target, request)
+    plan_for(&plan, tensor, target, request)
     return 0
 
 
@@ -157,28 +281,75 @@ cdef object convert_own(obj, Tensor tensor, Target target, const request_t *requ
     cdef request_t placed = request[0]
     placement = target.locate(obj)[1]
     placed.placement = <PyObject *>placement
-    return convert_tensor(tensor, target, &placed, walk)
+    return convert_tensor(tensor, None, target, &placed, walk)
 
 
-cdef object convert_one(obj, Source source, Target target, const request_t *request, Conversion walk):
-    cdef Tensor tensor
-    if stays_as_it_is(obj, target, request):
-        if <object>request.stream is not None:
-            tensor = ingest(obj)
-            check_stream_applies(tensor, request)
-            if has_backend(tensor.dl.device):
-                backend_of(tensor.dl.device).order_before(tensor, <object>request.stream)
+cdef object composites():
+    return import_module("bridge._convert.composites")
+
+
+cdef object composite_behind(obj, refusal, Walk walk):
+    """For an object that is no dense tensor: its sparse or ragged form, or None if it is to pass through.
+
+    refusal: the error from reading it, or None if it offers no way to be read.
+    """
+    composite = composites().take_apart(obj)
+    if composite is not None:
+        return composite
+    if refusal is None and walk is not None:
+        refuse_if_holding_tensors(obj)
+        return None
+    if refusal is None:
+        raise not_a_tensor(obj)
+    # Unlike a container's parts, a column with nulls is no error.
+    in_table = walk is not None and walk.in_table
+    raise passing_through(refusal) if in_table and isinstance(refusal, (DTypeError, LayoutError)) else refusal
+
+
+cdef dict composite_options(const request_t *request, Walk walk):
+    if isinstance(<object>request.placement, Spread):
+        raise DeviceError("A sparse or ragged tensor cannot be spread over devices. Convert its parts.")
+    return dict(options_of(request), in_table=walk is not None and walk.in_table)
+
+
+cdef object convert_composite(obj, refusal, Target target, const request_t *request, Conversion walk):
+    composite = composite_behind(obj, refusal, walk)
+    if composite is None:
         return obj
+    # Not only where it shares: torch.compile would trace the Python that takes it apart, and fail.
+    announce_sharing(source_of(obj), target)
+    where = "" if walk is None else walk.path()
+    return composites().convert(composite, obj, target, composite_options(request, walk), where)
+
+
+cdef object as_it_is(obj, const request_t *request):
+    cdef Tensor tensor
+    if <object>request.stream is not None:
+        tensor = ingest(obj)
+        check_stream_applies(tensor, request)
+        if has_backend(tensor.dl.device):
+            backend_of(tensor.dl.device).order_before(tensor, <object>request.stream)
+    return obj
+
+
+cdef inline object convert_one(obj, Source source, Target target, const request_t *request, Conversion walk):
+    cdef Tensor tensor
     if PyCapsule_CheckExact(obj):
         check_before_consuming(obj, target, request)
-    tensor = try_ingest(obj, source)
-    if tensor is not None:
-        if target.locate is not None and not request.has_device and target.owns(obj):
+    try:
+        if type(obj) is not target.last_foreign and stays_as_it_is(obj, target, request):
+            return as_it_is(obj, request)
+        tensor = try_ingest(obj, None) if source is None else source.read(obj)
+    except BridgeError as refusal:
+        return convert_composite(obj, refusal, target, request, walk)
+    if tensor is None:
+        return convert_composite(obj, None, target, request, walk)
+    if target.locate is not None and not request.has_device:
+        if <object>request.placement is not None:
+            return convert_spread(tensor, target, request, walk)
+        if target.owns(obj):
             return convert_own(obj, tensor, target, request, walk)
-        return convert_tensor(tensor, target, request, walk)
-    if walk is None:
-        raise not_a_tensor(obj)
-    return obj
+    return convert_tensor(tensor, source, target, request, walk)
 
 
 @cython.final
@@ -186,7 +357,7 @@ cdef object convert_one(obj, Source source, Target target, const request_t *requ
 cdef class Conversion(Walk):
     cdef Target target
     cdef request_t request
-    cdef dict copies  # By view: (its Tensor, held so that the address stays its own; the result).
+    cdef dict copies  # By view and placement: (its Tensor, held so that the address is not reused; result).
 
     cdef object leaf(self, obj, Source source):
         return convert_one(obj, source, self.target, &self.request, self)
@@ -195,6 +366,24 @@ cdef class Conversion(Walk):
         if not error._not_numeric:
             warnings.warn(f"At {self.path()}: left unconverted. {error}")
         return 0
+
+    cdef int prepare_deferred(self) except -1:
+        copied = [later for later in self.deferred if type(later) is CopiedTensor]
+        return run_all([later for later in copied if (<CopiedTensor>later).copy is not None], self)
+
+
+cdef Conversion start_conversion(Target target, const request_t *request, str fixed_path):
+    cdef Conversion walk = Conversion.__new__(Conversion)
+    walk.target, walk.request, walk.copies, walk.fixed_path = target, request[0], {}, fixed_path
+    return walk
+
+
+def to_at(str where not None, obj, Target target not None, dict options not None):
+    """`to` of one part of a composite, which `track_copies` records under that path."""
+    cdef request_t request
+    _borrowed = read_options_in(&request, target, options)
+    cdef Conversion walk = start_conversion(target, &request, where)
+    return walk.finished(convert_one(obj, source_of(obj), target, &request, walk))
 
 
 def to(obj, target, /, *, copy=None, device=None, stream=None, share_readonly=False, dtype=None, order=None):
@@ -210,11 +399,12 @@ def to(obj, target, /, *, copy=None, device=None, stream=None, share_readonly=Fa
     copy
         None shares whenever it can, False shares or raises, and True always gives new memory.
     device
-        Where the result is to be. Moving is a copy.
+        Where the result is to be. Moving is a copy. For JAX it may be a `Sharding`.
     stream
         The CUDA stream on which the result will be used.
     share_readonly
-        Share read-only memory with a target that cannot mark it so. You promise not to write to it.
+        Share read-only memory, and that of JAX and TensorFlow, with a target that cannot mark it
+        read-only. You promise not to write to it.
     dtype
         Cast to one dtype, by a mapping from dtype to dtype, or with "auto" only what the target
         cannot compute with. In a container, one dtype applies only to tensors of its own kind:
@@ -248,9 +438,7 @@ def to(obj, target, /, *, copy=None, device=None, stream=None, share_readonly=Fa
     if not is_walked(obj, source):
         return convert_one(obj, source, found, &request, None)
     request.in_container = True
-    cdef Conversion walk = Conversion.__new__(Conversion)
-    walk.target, walk.request, walk.copies = found, request, {}
-    return walk.run(obj)
+    return start_conversion(found, &request, None).run(obj)
 
 
 class _NoDLPackError(AttributeError, TypeError):

@@ -4,12 +4,13 @@ from cpython.pycapsule cimport PyCapsule_CheckExact
 
 from bridge._convert.containers cimport Walk, is_walked
 from bridge._convert.convert cimport (
-    bytes_in_copy, check_stream_applies, identity_of_view, plan_for, stays_as_it_is,
+    bytes_in_copy, check_stream_applies, composite_behind, composite_options, identity_of_view, plan_for,
+    request_for_shard, shards_of, stays_as_it_is,
 )
 from bridge._convert.plan cimport SHARED, plan_t, reason_for
-from bridge._convert.request cimport read_options, request_t, start_request, wanted_dtype
+from bridge._convert.request cimport read_options, request_t, start_request
 from bridge._convert.target cimport Target, find_target
-from bridge._ingest.dispatch cimport Source, ingest, not_a_tensor, source_of, try_ingest
+from bridge._ingest.dispatch cimport Source, ingest, source_of, try_ingest
 from bridge._ingest.dlpack cimport peek_capsule
 from bridge.core.export cimport copy_mode
 from bridge.core.tensor cimport Tensor
@@ -22,6 +23,12 @@ from bridge.core.route import Route
 DETACHED = "; it requires gradients, but the result is detached from them (they cross in bridge.function)"
 
 
+cdef object note_gradients(obj, route):
+    if getattr(obj, "requires_grad", None) is True:
+        route.reason += DETACHED
+    return route
+
+
 @cython.final
 @cython.internal
 cdef class Explanation(Walk):
@@ -32,28 +39,61 @@ cdef class Explanation(Walk):
 
     cdef object route_of(self, obj, Source source):
         """None if `obj` is not a tensor. Refusing is raising."""
-        cdef plan_t plan
-        if stays_as_it_is(obj, self.target, &self.request):
-            if <object>self.request.stream is not None:
-                check_stream_applies(ingest(obj), &self.request)
-            return Route("share", f"it is {self.target.name}'s own tensor already")
-        cdef Tensor tensor = peek_capsule(obj) if PyCapsule_CheckExact(obj) else try_ingest(obj, source)
+        cdef Tensor tensor
+        try:
+            if stays_as_it_is(obj, self.target, &self.request):
+                if <object>self.request.stream is not None:
+                    check_stream_applies(ingest(obj), &self.request)
+                return Route("share", f"it is {self.target.name}'s own tensor already")
+            tensor = peek_capsule(obj) if PyCapsule_CheckExact(obj) else try_ingest(obj, source)
+        except BridgeError as refusal:
+            return self.route_of_composite(obj, refusal)
         if tensor is None:
-            return None
-        wanted = wanted_dtype(tensor.element, self.target, &self.request)
-        target_dtype = plan_for(&plan, tensor, wanted, self.target, &self.request)
-        reason = reason_for(&plan, tensor, target_dtype, self.target)
-        if getattr(obj, "requires_grad", None) is True:
-            reason += DETACHED
-        if plan.cause == SHARED:
-            return Route("share", reason)
+            return self.route_of_composite(obj, None)
+        if <object>self.request.placement is not None and not self.request.has_device:
+            route = self.route_of_spread(tensor)
+        else:
+            route = self.route_of_tensor(tensor, &self.request)
+        note_gradients(obj, route)
+        if route.zero_copy:
+            return route
         if self.request.in_container:
             keys = [key for key in (id(obj), identity_of_view(tensor)) if key is not None]
             for key in keys:
                 if key in self.copies:
                     return Route("copy", f"it is the same view as {self.copies[key][1]}, and shares its copy")
             self.copies.update(dict.fromkeys(keys, ((obj, tensor), self.path())))
+        return route
+
+    cdef object route_of_tensor(self, Tensor tensor, const request_t *request):
+        cdef plan_t plan
+        target_dtype = plan_for(&plan, tensor, self.target, request)
+        reason = reason_for(&plan, tensor, target_dtype, self.target)
+        if plan.cause == SHARED:
+            return Route("share", reason)
         return Route("copy", reason, nbytes_copied=bytes_in_copy(tensor, target_dtype))
+
+    cdef object route_of_spread(self, Tensor tensor):
+        cdef request_t placed
+        routes = {}
+        for shard, part, first in shards_of(tensor, <object>self.request.placement):
+            placed = request_for_shard(&self.request, shard)
+            routes[first] = self.route_of_tensor(part, &placed)
+        copies = [route for route in routes.values() if not route.zero_copy]
+        if not copies:
+            return Route("share", f"{self.target.name} can use each device's part as it is")
+        nbytes = sum([route.nbytes_copied for route in copies])
+        return Route("copy", f"for a device's part, {copies[0].reason}", nbytes_copied=nbytes)
+
+    cdef object route_of_composite(self, obj, refusal):
+        cdef Walk walk = self if self.request.in_container else None
+        composite = composite_behind(obj, refusal, walk)
+        if composite is None:
+            return None
+        from bridge._convert import composites
+
+        route = composites.explain(composite, obj, self.target, composite_options(&self.request, walk))
+        return note_gradients(obj, route)
 
     cdef object leaf(self, obj, Source source):
         try:
@@ -114,9 +154,6 @@ def explain(
         if walk.request.in_container:
             walk.run(obj)
             return walk.summary()
-        route = walk.route_of(obj, source)
-        if route is None:
-            raise not_a_tensor(obj)
-        return route
+        return walk.route_of(obj, source)
     except BridgeError as error:
         return Route("refuse", str(error))

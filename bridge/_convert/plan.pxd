@@ -12,6 +12,7 @@ cdef enum cause_t:
     # Copies that we make.
     REQUESTED
     CAST
+    NARROWING
     NOT_IN_MEMORY
     ELSEWHERE
     PACKING
@@ -19,6 +20,7 @@ cdef enum cause_t:
     STRIDES
     UNALIGNED
     WOULD_BE_WRITABLE
+    WOULD_CHANGE_CONSTANTS
 
 
 cdef struct plan_t:

@@ -17,20 +17,25 @@ cdef inline bint runs_on(Target target, int device_type) noexcept:
     return target.devices >> device_type & 1
 
 
-cdef bint find_reported_device(DLDevice *reported, DLDevice memory, Target target) noexcept:
+cdef inline bint is_out_of_reach_of_host(DLDevice memory) except -1:
+    """Some devices kill a process that touches their managed memory while they are at work."""
+    return memory.device_type == DL_CUDA_MANAGED and not backend_of(memory).shares_with_host(memory)
+
+
+cdef inline bint find_reported_device(DLDevice *reported, DLDevice memory, Target target) except -1:
     """A device of the target's from which it can use such memory."""
     if runs_on(target, memory.device_type):
         reported[0] = memory
     elif memory.device_type == DL_CUDA_MANAGED and runs_on(target, DL_CUDA):
         reported[0] = DLDevice(DL_CUDA, memory.device_id)
-    elif host_can_read(memory) and runs_on(target, DL_CPU):
+    elif host_can_read(memory) and runs_on(target, DL_CPU) and not is_out_of_reach_of_host(memory):
         reported[0] = host()
     else:
         return False
     return True
 
 
-cdef int choose_device(plan_t *plan, Tensor tensor, Target target, const request_t *request) except -1:
+cdef inline int choose_device(plan_t *plan, Tensor tensor, Target target, const request_t *request) except -1:
     cdef DLDevice device = request.device if request.has_device else tensor.dl.device
     plan.destination = device
     if find_reported_device(&plan.reported_device, device, target):
@@ -77,6 +82,8 @@ cdef inline int find_cause(
         return NOT_IN_MEMORY
     if not reaches(tensor.dl.device, plan.destination):
         return ELSEWHERE
+    if plan.destination.device_type == DL_CPU and is_out_of_reach_of_host(tensor.dl.device):
+        return ELSEWHERE
     if target_dtype is not tensor.element and not same_bytes(tensor, target_dtype):
         return PACKING
     if request.c_order and not is_c_order(tensor):
@@ -98,8 +105,11 @@ cdef inline int find_cause(
     if tensor.flags & SNAPSHOT:
         return PRODUCER_COPIED
     if target.writes >> plan.reported_device.device_type & 1:
-        if tensor.flags & (READ_ONLY | BY_CONVENTION) == READ_ONLY and not request.share_readonly:
-            return WOULD_BE_WRITABLE
+        if tensor.flags & READ_ONLY and not request.share_readonly:
+            if not tensor.flags & BY_CONVENTION:
+                return WOULD_BE_WRITABLE
+            if request.copy != 0:  # copy=False asks for what the frameworks' own exports do.
+                return WOULD_CHANGE_CONSTANTS
     return SHARED
 
 
@@ -119,23 +129,23 @@ cdef DType storage_in_target(Tensor tensor, DType wanted, Target target):
     return found
 
 
-cdef int check_copy(const plan_t *plan, Tensor tensor, DType wanted) except -1:
+cdef int check_copy(const plan_t *plan, Tensor tensor) except -1:
     cdef DLDevice source = tensor.dl.device, destination = plan.destination
     if source.device_type == destination.device_type == DL_CPU:
         return 0
     check_movable(source)
     check_movable(destination)
-    if plan.cause == CAST and not host_can_read(source) and not host_can_read(destination):
-        raise DeviceError(
-            f"Cannot cast {tensor.element} to {wanted} on {tensor.device}: bridge casts only on the host. "
-            "Cast it with its own framework first."
-        )
     device = destination if has_backend(destination) else source
     return backend_of(device).check_available(device)
 
 
 cdef DType make_plan(plan_t *plan, Tensor tensor, DType wanted, Target target, const request_t *request):
     """Returns the dtype in which the target is to get values of `wanted`. Refusing is raising."""
+    plan.cause = CAST
+    # Unlike a cast that was asked for, narrowing must change no value by more than its rounding.
+    if tensor.element.bit & target.narrowed:
+        if wanted is tensor.element or isinstance(<object>request.dtype, str):
+            plan.cause, wanted = NARROWING, target.computes_in(tensor.element)
     cdef DType target_dtype = wanted
     if wanted is not tensor.element:
         check_cast(tensor.element, wanted)
@@ -151,7 +161,6 @@ cdef DType make_plan(plan_t *plan, Tensor tensor, DType wanted, Target target, c
         plan.destination = plan.reported_device = host()
 
     plan.needs_warning = False
-    plan.cause = CAST
     if wanted is tensor.element:
         plan.cause = <cause_t>find_cause(plan, tensor, target_dtype, target, request)
     if plan.cause == SHARED:
@@ -160,12 +169,11 @@ cdef DType make_plan(plan_t *plan, Tensor tensor, DType wanted, Target target, c
         reason = reason_for(plan, tensor, target_dtype, target)
         if plan.cause == WOULD_BE_WRITABLE:
             raise CopyRequiredError(
-                f"Cannot share: {reason}. Pass share_readonly=True if nothing will write to it, "
-                "or copy=None to allow one copy."
+                f"Cannot share: {reason}, if nothing will write to it. Pass copy=None to allow one copy."
             )
         raise copy_required(reason)
     if plan.cause >= REQUESTED:
-        check_copy(plan, tensor, wanted)
+        check_copy(plan, tensor)
     return target_dtype
 
 
@@ -188,6 +196,8 @@ cdef str reason_for(const plan_t *plan, Tensor tensor, DType target_dtype, Targe
         return "copy=True was given"
     if plan.cause == CAST:
         return f"{tensor.element} is to be cast to {target_dtype}"
+    if plan.cause == NARROWING:
+        return f"{target.narrow_reason}, so {name} takes {tensor.element} as {target_dtype}"
     if plan.cause == NOT_IN_MEMORY:
         return tensor.pending.reason
     if plan.cause == ELSEWHERE:
@@ -205,4 +215,9 @@ cdef str reason_for(const plan_t *plan, Tensor tensor, DType target_dtype, Targe
             f"address {address_of(tensor):#x} is not a multiple of {alignment_needed(target_dtype, target)}, "
             f"the alignment that {name} needs"
         )
-    return f"the memory is read-only, and {name} cannot mark it so"
+    if plan.cause == WOULD_BE_WRITABLE:
+        return f"the memory is read-only, and {name} cannot mark it so; share_readonly=True shares it"
+    return (
+        f"the source's framework holds the memory constant, and {name} cannot mark it read-only; "
+        "share_readonly=True or copy=False shares it"
+    )

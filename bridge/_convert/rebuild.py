@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import sys
-from collections import ChainMap, UserDict, UserList, deque
+from collections import ChainMap, OrderedDict, UserDict, UserList, deque
 from collections.abc import Callable, ItemsView, Iterable, KeysView, Mapping, Sequence, ValuesView
 from functools import partial
 from types import SimpleNamespace
@@ -137,7 +137,7 @@ def _attribute_names(obj: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(obj) if hasattr(obj, field.name)]
 
 
-def take_apart(obj: Any) -> Node:
+def _standard_node(obj: Any) -> Node:
     if isinstance(obj, tuple):
         fields = getattr(obj, "_fields", None)
         style, keys = (".{}", fields) if fields else ("[{}]", range(len(obj)))
@@ -150,11 +150,21 @@ def take_apart(obj: Any) -> Node:
             items = dict(obj.items())  # This reads a file's arrays, if it is a mapping of those.
         except Exception as error:
             raise refused_by(obj, error) from error
+        is_new = isinstance(obj, dict) or hasattr(obj, "__exit__")  # A result must outlive an open file.
         build = partial(_mapping, obj, list(items))
-        return Node("[{!r}]", items, list(items.values()), build, is_always_new=isinstance(obj, dict))
-    if is_container(obj):
-        names = _attribute_names(obj)
-        children = list(map(partial(getattr, obj), names))
-        return Node(".{}", names, children, partial(_with_attributes, obj, names), False, _is_dataclass(obj))
-    steps, children, unflatten = pytree_module(obj).take_apart(obj)
+        return Node("[{!r}]", items, list(items.values()), build, is_always_new=is_new)
+    names = _attribute_names(obj)
+    children = list(map(partial(getattr, obj), names))
+    return Node(".{}", names, children, partial(_with_attributes, obj, names), False, _is_dataclass(obj))
+
+
+def take_apart(obj: Any) -> Node:
+    node = _standard_node(obj) if is_container(obj) else None
+    if node is not None and type(obj) in (tuple, OrderedDict):
+        return node
+    framework = pytree_module(obj)
+    # A dataclass or a mapping may keep more than its fields or items, as Flax's modules do.
+    if node is not None and (framework is None or not framework.has_more_leaves(obj, node.children)):
+        return node
+    steps, children, unflatten = framework.take_apart(obj)
     return Node("{}", steps, children, partial(_pytree, obj, unflatten))

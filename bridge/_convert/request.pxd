@@ -21,6 +21,8 @@ cdef struct request_t:
 cdef object read_options(
     request_t *request, Target target, object target_spec, object device, object dtype, object order
 )
+cdef dict options_of(const request_t *request)
+cdef object read_options_in(request_t *request, Target target, dict options)
 cdef DType wanted_dtype(DType element, Target target, const request_t *request)
 
 

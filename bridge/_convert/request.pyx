@@ -1,8 +1,9 @@
 """The options of `to` and `explain`: which device, dtype and order they ask for."""
 from bridge._ingest.dispatch cimport ingest
 from bridge.core.abi cimport DL_BOOL, DL_INT, DL_UINT, DLDataType
-from bridge.core.device cimport as_device
+from bridge.core.device cimport as_device, device_object
 from bridge.core.dtype cimport as_dtype, from_triple, to_numpy
+from bridge.core.export cimport copy_mode
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -10,7 +11,7 @@ from types import ModuleType
 
 import numpy
 
-from bridge.core.errors import BridgeError
+from bridge.core.errors import BridgeError, DTypeError
 
 
 cdef object device_of_tensor(tensor):
@@ -33,7 +34,7 @@ cdef object read_options(request_t *request, Target target, target_spec, device,
         raise ValueError(f"order must be None or 'C', not {order!r}.")
     if device is not None and target.locate is not None:
         device, placement = target.locate(device)
-    elif device is None and not isinstance(target_spec, (str, ModuleType, type)):
+    elif device is None and not isinstance(target_spec, (str, ModuleType, type, Target)):
         if target.locate is None:
             device = device_of_tensor(target_spec)
         else:
@@ -44,6 +45,28 @@ cdef object read_options(request_t *request, Target target, target_spec, device,
     request.c_order = order is not None
     request.placement, request.dtype = <PyObject *>placement, <PyObject *>rule
     return placement, rule
+
+
+cdef dict options_of(const request_t *request):
+    """The request as `to`'s keyword arguments, and `in_container`."""
+    device = device_object(request.device) if request.has_device else None
+    return dict(
+        copy=None if request.copy < 0 else request.copy == 1,
+        device=device if <object>request.placement is None else <object>request.placement,
+        stream=<object>request.stream,
+        share_readonly=request.share_readonly,
+        dtype=<object>request.dtype,
+        order="C" if request.c_order else None,
+        in_container=request.in_container,
+    )
+
+
+cdef object read_options_in(request_t *request, Target target, dict options):
+    """The reverse. Any option may be left out. Returns what `request` borrows."""
+    get = options.get
+    start_request(request, copy_mode(get("copy")), get("share_readonly", False), get("stream"))
+    request.in_container = get("in_container", False)
+    return read_options(request, target, target, get("device"), get("dtype"), get("order"))
 
 
 cdef str kind_of(DType element):
@@ -86,15 +109,24 @@ def _narrowest_holding(DType element, Target target):
 cdef DType wanted_dtype(DType element, Target target, const request_t *request):
     """The dtype that the values are to have: `element` itself, unless they are to be cast."""
     rule = <object>request.dtype
-    cdef DType wanted = element
+    cdef DType wanted = None
     if type(rule) is DType:
         if not request.in_container or kind_of(rule) == kind_of(element):
             wanted = rule
     elif type(rule) is dict:
-        wanted = rule.get(element, element)
+        wanted = rule.get(element)
     elif rule is not None:
         if not element.bit & target.accepted and target.dtype_for(element) is None:
-            wanted = _narrowest_holding(element, target)
-        if target.computes_in is not None:
-            wanted = target.computes_in(wanted)
-    return element if wanted is element or wanted == element else wanted
+            element = _narrowest_holding(element, target)
+        return target.computes_in(element) if element.bit & target.narrowed else element
+    if wanted is not None and wanted.bit & target.narrowed and target.computes_in(wanted) is not wanted:
+        raise DTypeError(f"{target.name} has no {wanted}, because {target.narrow_reason}.")
+    return element if wanted is None or wanted == element else wanted
+
+
+def dtype_asked(DType element not None, Target target not None, dtype, bint in_container):
+    """The dtype that values are to have in the target, given `to`'s argument."""
+    cdef request_t request
+    _borrowed = read_options_in(&request, target, {"dtype": dtype, "in_container": in_container})
+    element = wanted_dtype(element, target, &request)
+    return target.computes_in(element) if element.bit & target.narrowed else element

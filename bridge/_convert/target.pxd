@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
+from bridge._ingest.dispatch cimport OnSharing
 from bridge.core.dtype cimport DType, DTypeSet
 from bridge.core.tensor cimport Tensor
 
@@ -23,7 +24,9 @@ cdef class Target:
     cdef readonly tuple native
     cdef uint64_t accepted  # The bits of the types that it has been found to hold.
     cdef object confirm
+    cdef uint64_t narrowed  # The bits of the types that `computes_in` may change.
     cdef object computes_in
+    cdef str narrow_reason
     cdef DTypeSet host_only
     cdef DTypeSet copied
     cdef str copy_reason
@@ -39,6 +42,8 @@ cdef class Target:
     cdef object stream
     cdef object locate
     cdef object receive_on
+    cdef object allocate
+    cdef OnSharing on_sharing
     cdef Receiver receiver
 
     cdef bint holds(self, DType element) except -1

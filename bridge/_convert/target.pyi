@@ -1,6 +1,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, final
 
+from bridge._ingest.dispatch import OnSharing
 from bridge.core.dtype import DType
 from bridge.core.tensor import Tensor
 
@@ -32,11 +33,15 @@ class Target:
         check: Callable[[Tensor], None] | None = None,
         stream: Callable[[int], tuple[int, object] | None] | None = None,
         version: str = "",
+        narrowed: Iterable[object] = (),
         computes_in: Callable[[DType], DType] | None = None,
+        narrow_reason: str = "",
         tolerates: Callable[[DType], bool] | None = None,
         warn: Callable[[Tensor], None] | None = None,
         locate: Callable[[Any], tuple[object, object]] | None = None,
         receive_on: Callable[[Tensor, Any], Any] | None = None,
+        allocate: Callable[[tuple[int, ...], DType, int], tuple[Tensor, Any] | None] | None = None,
+        on_sharing: OnSharing | None = None,
     ) -> None: ...
     @property
     def version(self) -> str: ...

@@ -75,7 +75,8 @@ cdef class Target:
     version: the installed release, which refusals name.
     dtypes, devices: what it holds; None for anything.
     confirm: says whether it really has one of `dtypes`, where that is costly to find out.
-    computes_in: gives the dtype that dtype="auto" casts to, for one that it holds but would narrow.
+    narrowed, computes_in, narrow_reason: dtypes that it may be set up to do without, a function that
+        gives the dtype that it now uses for one, and why. Values that do not fit that are an error.
     tolerates, warn: says, for a dtype, whether it imports a block with permuted axes, which it may then
         mishandle. Only copy=False shares such a tensor, after passing it to `warn`.
     alignment: in bytes, on top of the element's own; None if it reads any address.
@@ -88,13 +89,17 @@ cdef class Target:
         Without this function, `receive` orders the work itself, through `__dlpack__`.
     locate, receive_on: for a framework that tells places apart which DLPack does not. `locate` turns
         the user's `device`, or a tensor of its own, into a device and a placement. Unless that is None,
-        `receive_on(tensor, placement)` takes the place of `receive`.
+        `receive_on(tensor, placement)` takes the place of `receive`. A placement may be a `Spread`.
+    allocate: gives memory from its own allocator, for a shape, a dtype and a CUDA device index: a Tensor
+        to fill, and its own tensor on that memory or None. It gives None for what it cannot allocate.
+    on_sharing: runs whenever it is given memory that the source still has.
     """
 
     def __init__(
         self, name, receive, *, dtypes, devices=("cpu",), layout="any", alignment=1, writes=False,
         native=(), host_only=(), copied=(), copy_reason="", confirm=None, check=None, stream=None,
-        version="", computes_in=None, tolerates=None, warn=None, locate=None, receive_on=None,
+        version="", narrowed=(), computes_in=None, narrow_reason="", tolerates=None, warn=None, locate=None,
+        receive_on=None, allocate=None, on_sharing=None,
     ):
         if layout not in LAYOUTS:
             raise ValueError(f"layout is {layout!r}, and must be one of {', '.join(map(repr, LAYOUTS))}.")
@@ -109,7 +114,9 @@ cdef class Target:
         self.version, self.locate, self.receive_on = version, locate, receive_on
         self.alignment, self.takes_unaligned = alignment or 1, alignment is None
         self.dtypes = None if dtypes is None else DTypeSet(dtypes).members
-        self.confirm, self.computes_in = confirm, computes_in
+        self.confirm, self.allocate, self.on_sharing = confirm, allocate, on_sharing
+        self.narrowed, self.computes_in = DTypeSet(narrowed).mask, computes_in
+        self.narrow_reason = narrow_reason
         self.copied = DTypeSet(copied)
         self.host_only = DTypeSet([*host_only, *self.copied.members])
         self.devices = device_mask(devices)
@@ -184,7 +191,7 @@ cdef Target any_tensor():
 
 
 cdef Target find_target(spec):
-    """For a name, a module, a tensor type or a tensor."""
+    """For a name, a module, a tensor type, a tensor or a Target."""
     if type(spec) is not str and not isinstance(spec, (str, ModuleType)):
         return target_of_tensor(spec)
     target = targets.get(spec)
@@ -194,6 +201,8 @@ cdef Target find_target(spec):
 
 
 cdef Target target_of_tensor(spec):
+    if type(spec) is Target:
+        return <Target>spec
     cls = spec if isinstance(spec, type) else type(spec)
     if cls is Tensor:
         return ANY_TENSOR

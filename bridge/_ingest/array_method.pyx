@@ -9,13 +9,12 @@ from bridge.core.dtype cimport from_numpy
 from bridge.core.pending cimport pending_ndarray
 from bridge.core.tensor cimport PENDING, READ_ONLY, SNAPSHOT, Tensor, address_of, measure, pending_copy
 
-import gc
 from functools import partial
-from types import FunctionType, ModuleType
 
 import numpy
 
 from bridge.core.copies import copied
+from bridge._ingest.instances import held_by
 from bridge.core.errors import BridgeError, LayoutError, refused_by
 
 cdef extern from "Python.h":
@@ -25,10 +24,6 @@ cdef extern from "numpy/arrayobject.h":
     PyObject *base_of "PyArray_BASE"(cnp.ndarray)
 
 cnp.import_array()
-
-# How far the search for a wrapper's own tensor goes.
-cdef int MOST_STEPS_AWAY = 4
-cdef int MOST_OBJECTS_SEARCHED = 256
 
 cdef enum holder_t:
     ONLY_US
@@ -62,17 +57,11 @@ cdef bint lies_in(Tensor part, candidate) except -1:
 
 cdef bint is_reachable(Tensor tensor, wrapper) except -1:
     """Whether the memory is that of a tensor or a buffer which `wrapper` holds."""
-    level = [wrapper]
-    for _ in range(MOST_STEPS_AWAY):
-        level = [
-            held for held in gc.get_referents(*level)[:MOST_OBJECTS_SEARCHED]
-            if not isinstance(held, (type, ModuleType, FunctionType, numpy.generic))
-        ]
-        for held in level:
-            # Reading anything else might compute it, or consume it.
-            if hasattr(type(held), "__dlpack__") or cnp.PyArray_Check(held) or PyObject_CheckBuffer(held):
-                if held is not wrapper and lies_in(tensor, held):
-                    return True
+    for held in held_by(wrapper):
+        # Reading anything else might compute it, or consume it.
+        if hasattr(type(held), "__dlpack__") or cnp.PyArray_Check(held) or PyObject_CheckBuffer(held):
+            if held is not wrapper and lies_in(tensor, held):
+                return True
     return False
 
 

@@ -1,8 +1,13 @@
 from bridge.core.tensor cimport Tensor
 
 
+cdef class OnSharing:
+    cdef int run(self) except -1
+
+
 cdef class Source:
     cdef bint is_table
+    cdef public OnSharing on_sharing
 
     cdef Tensor read(self, object obj)
 

@@ -5,7 +5,6 @@ from cpython.pycapsule cimport PyCapsule_CheckExact
 from libc.stdint cimport uintptr_t
 
 from bridge.core.abi cimport DL_CPU, DL_CUDA, HAS_GIL, DLPackExchangeAPI, DLManagedTensorVersioned
-from bridge.core.allocate cimport allocate
 from bridge._ingest.buffers cimport read_buffer, read_ndarray
 from bridge._ingest.dlpack cimport exchange_table, read_dlpack, take_capsule
 from bridge.core.backend cimport backend_of, has_backend
@@ -33,6 +32,13 @@ cdef dict sources = {}
 # A loop mostly meets one type, and this saves it the look-up.
 cdef object last_type = None
 cdef Source last_source = None
+
+
+cdef class OnSharing:
+    """What an adapter does whenever one of its framework's tensors comes to share memory with another."""
+
+    cdef int run(self) except -1:
+        raise NotImplementedError
 
 
 cdef class Source:
@@ -149,6 +155,8 @@ cdef Source classify(obj):
         return FunctionSource(_read_scalar)
     if PyCapsule_CheckExact(obj):
         return CapsuleSource()
+    if hasattr(cls, "__bridge_tensor__"):  # One of our own lazy sources, such as a file's entry.
+        return FunctionSource(cls.__bridge_tensor__)
     if is_table(cls):
         return TableSource()
     if is_ctypes_record(cls):
@@ -256,35 +264,16 @@ def view(obj, /, *, stream=None):
     TypeError
         If `obj` is not a tensor.
     """
-    cdef Tensor tensor = ingest(obj)
+    cdef Source source = source_of(obj)
+    cdef Tensor tensor = read_ndarray(obj) if source is NDARRAY else try_ingest(obj, source)
+    if tensor is None:
+        raise not_a_tensor(obj)
     if tensor.flags & (PENDING | SNAPSHOT):
         shareable(tensor)
+    if source is not None and source.on_sharing is not None:
+        source.on_sharing.run()
     if stream is None and tensor.producer_stream is None:
         return tensor
     if not has_backend(tensor.dl.device):
         raise DeviceError(f"stream must be None for a tensor on {tensor.device}, not {stream!r}.")
     return backend_of(tensor.dl.device).outliving_call(tensor, stream)
-
-
-def zeros_like(x, /):
-    """Allocate zeros with the shape, dtype and device of another tensor.
-
-    Parameters
-    ----------
-    x
-        A tensor of any framework.
-
-    Returns
-    -------
-    Tensor
-        It is writable, in C order and aligned to 64 bytes.
-
-    Raises
-    ------
-    DTypeError, LayoutError, DeviceError
-        If `x` has no DLPack form, or bridge cannot allocate on its device.
-    TypeError
-        If `x` is not a tensor.
-    """
-    cdef Tensor tensor = ingest(x)
-    return allocate(&tensor.dl, tensor.element, True)

@@ -1,6 +1,9 @@
 """Ingest through protocols that an instance, and not only its type, may offer."""
 
+import gc
+from collections.abc import Iterator
 from functools import partial
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 import numpy
@@ -18,6 +21,9 @@ _ARROW_METHODS = (
 _PROTOCOLS = frozenset(
     ("__dlpack__", "__cuda_array_interface__", "__array_interface__", "__array__", *_ARROW_METHODS)
 )
+_NOT_SEARCHED = (type, ModuleType, FunctionType, numpy.generic, str, int, float)
+_MOST_STEPS_AWAY = 6
+_MOST_OBJECTS_A_STEP = 256
 
 
 class _SparseError(LayoutError, TypeError):
@@ -40,6 +46,26 @@ def is_sparse(cls: type) -> bool:
 def refuse_sparse(array: object) -> NoReturn:
     name = type(array).__name__
     raise passing_through(_SparseError(f"A {name} is sparse, and has no DLPack form. Make it dense first."))
+
+
+def held_by(obj: object) -> Iterator[object]:
+    """What it refers to, nearest first, leaving out code. The search is bounded, and runs nothing."""
+    level = [obj]
+    for _ in range(_MOST_STEPS_AWAY):
+        found = {id(held): held for held in gc.get_referents(*level)[:_MOST_OBJECTS_A_STEP]}
+        level = [held for held in found.values() if not issubclass(type(held), _NOT_SEARCHED)]
+        yield from level
+
+
+def refuse_if_holding_tensors(obj: object) -> None:
+    """For an object in a container that is neither a tensor nor a container."""
+    if not issubclass(type(obj), _NOT_SEARCHED) and any(has_protocol(type(held)) for held in held_by(obj)):
+        raise passing_through(
+            LayoutError(
+                f"A {type(obj).__name__} holds tensors, but is no container that bridge can build again. "
+                "Take its tensors out, or register it as a pytree node."
+            )
+        )
 
 
 def _offers(obj: object, method: str) -> bool:

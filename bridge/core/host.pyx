@@ -4,6 +4,7 @@ from cpython.buffer cimport (
     PyBUF_ANY_CONTIGUOUS, PyBUF_C_CONTIGUOUS, PyBUF_F_CONTIGUOUS, PyBUF_FORMAT, PyBUF_ND, PyBUF_STRIDES,
     PyBUF_WRITABLE, PyBuffer_IsContiguous,
 )
+from cpython.exc cimport PyErr_Occurred
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_INCREF
@@ -82,10 +83,17 @@ cdef char order_asked(int flags) noexcept:
 cdef int fill_buffer(Tensor tensor, Py_buffer *buffer, int flags) except -1:
     cdef int axis
     cdef int ndim = tensor.dl.ndim
+    if PyErr_Occurred():  # torch.asarray asks again, without clearing the refusal below.
+        return -1
     if tensor.element.width % 8 or (asks(flags, PyBUF_FORMAT) and tensor.element.buffer_format is None):
         raise DTypeError(f"The buffer protocol has no format for {tensor.element}. Use bitcast() first.")
     if asks(flags, PyBUF_WRITABLE) and tensor.flags & READ_ONLY:
         raise LayoutError("A writable buffer was asked of a read-only tensor. Call copy() first.")
+    if flags == PyBUF_WRITABLE:
+        raise LayoutError(
+            "The reader asks for writable bytes and not for their dtype, so it may misread them, as "
+            "torch.asarray does. Use bridge.to, or pass memoryview(tensor) if you mean the bytes."
+        )
     buffer.buf = host_address(tensor)
     cdef Py_ssize_t *dims = <Py_ssize_t *>PyMem_Malloc(2 * ndim * sizeof(Py_ssize_t))
     if dims == NULL:

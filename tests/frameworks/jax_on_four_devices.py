@@ -7,7 +7,7 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from support.memory import address, aligned
 
-from bridge import CopyRequiredError, DeviceError, explain, to, view
+from bridge import CopyRequiredError, LayoutError, explain, to, track_copies, view
 
 DEVICES = jax.devices()
 MESH = Mesh(numpy.array(DEVICES).reshape(2, 2), ("x", "y"))
@@ -53,9 +53,35 @@ def test_an_array_as_the_target_gives_its_device():
         assert numpy.array_equal(converted + other, 2 * VALUES)
 
 
-def test_a_sharding_is_not_a_device():
-    with pytest.raises(DeviceError, match="device_put"):
-        to(VALUES, "jax", device=spread(VALUES, "x").sharding)
+@pytest.mark.parametrize("source", [VALUES, VALUES.astype("f8"), jnp.array(VALUES), spread(VALUES, "y")])
+@pytest.mark.parametrize("axes", [(), ("x",), (None, "y"), ("y", "x"), (("x", "y"),)])
+def test_each_device_of_a_sharding_gets_its_own_part(axes, source):
+    sharding = NamedSharding(MESH, PartitionSpec(*axes))
+    with track_copies() as copies:
+        alone = to(source, "jax", device=sharding, dtype="bfloat16")
+    assert sum(copy.nbytes_copied for copy in copies) == 2 * VALUES.size
+    assert explain(source, "jax", device=sharding, dtype="bfloat16").nbytes_copied == 2 * VALUES.size
+    for array in (alone, to({"w": [source]}, "jax", device=sharding)["w"][0]):
+        assert (array.sharding, jax.jit(jnp.sum)(array.astype("float32"))) == (sharding, VALUES.sum())
+        for shard in array.addressable_shards:
+            assert shard.data.tolist() == VALUES[shard.index].tolist()
+        assert to(array, "jax", device=sharding) is array
+
+
+def test_a_sharding_shares_the_parts_that_it_can():
+    source = aligned(numpy.ones((4, 16), "f4"))
+    array = to(source, "jax", device=NamedSharding(MESH, PartitionSpec(("x", "y"))), copy=False)
+    assert [shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards] == [
+        *map(address, source)
+    ]
+    with pytest.raises(CopyRequiredError, match="C order"):
+        to(source, "jax", device=NamedSharding(MESH, PartitionSpec(None, "x")), copy=False)
+
+
+@pytest.mark.parametrize("shape", [(3, 2), (), (4,)])
+def test_a_shape_that_does_not_suit_the_sharding_is_named(shape):
+    with pytest.raises(LayoutError, match=r"At \['w'\]: Shape"):
+        to({"w": numpy.ones(shape, "f4")}, "jax", device=NamedSharding(MESH, PartitionSpec("x", "y")))
 
 
 @pytest.mark.parametrize("source", [VALUES, VALUES.T.copy().T, VALUES.astype(jnp.int4)])

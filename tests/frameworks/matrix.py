@@ -20,6 +20,8 @@ DOCUMENTED = {
     "onnxruntime": (1, 32),
     "mlx": (0, 32),
 }
+CONSTANT = ("jax", "tensorflow")
+WRITERS = ("torch", "onnxruntime")
 
 
 def sample(name, layout):
@@ -46,15 +48,17 @@ def cells_of(producer):
 
 def native_shares_safely(producer, target, source, values, layout):
     start = producer.address(source)
-    read_only = producer.name == "arrow" or (producer.name == "numpy" and not values.flags.writeable)
+    read_only = producer.name in ("arrow", *CONSTANT) or (
+        producer.name == "numpy" and not values.flags.writeable
+    )
     if start % (64 if target.name == "tensorflow" else values.dtype.alignment):
         return False  # It imports, and a later kernel may abort.
     if target.name == "jax" and not values.flags.c_contiguous:
         return False  # It imports, and device_put scrambles the result.
-    if target.name == "torch":
-        cached_scalar = (producer.name, layout) == ("tensorflow", "scalar")
-        if read_only or cached_scalar or layout == "reversed":  # The last would abort.
-            return False
+    if target.name in WRITERS and read_only:
+        return False
+    if target.name == "torch" and layout == "reversed":
+        return False  # It would abort.
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -100,7 +104,7 @@ def check_insisting(producer, target, source, layout, route):
     permuted = (target.name, layout) == ("jax", "transposed") and not route.zero_copy
     assert permuted == any("not in C order" in str(warning.message) for warning in caught)
     if not route.zero_copy:
-        assert permuted or (producer.name, layout) == ("tensorflow", "scalar")
+        assert permuted or (producer.name in CONSTANT and target.name in WRITERS)
         assert target.address(result) == producer.address(source)
 
 

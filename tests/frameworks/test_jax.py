@@ -85,18 +85,62 @@ def test_each_way_to_stage_batches_keeps_their_values(rule):
     assert [float(result) for result in results] == [0, 1, 2, 3, 4, 5]
 
 
-def test_64_bit_values_arrive_whole_with_one_warning(monkeypatch):
-    monkeypatch.setattr(adapter.receiving, "_warned_of_narrowing", False)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        with enable_x64(True):
-            to(numpy.ones(1), "jax")
-        to(numpy.ones(1, "f4"), "jax")
-        assert caught == []
-        arrays = [to(numpy.array([2**40 + 1]), "jax") for _ in range(2)]
-    (warning,) = caught
-    assert all(word in str(warning.message) for word in ("jax_enable_x64", "raise", 'dtype="auto"'))
-    assert (numpy.asarray(arrays[1]).tolist(), warning.filename) == ([2**40 + 1], __file__)
+@pytest.mark.parametrize("options", [{}, {"dtype": "auto"}, {"dtype": {"uint8": "float32"}}])
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "float64", "complex128"])
+def test_without_x64_values_arrive_as_from_asarray(dtype, options):
+    source = aligned((numpy.arange(6) * 1.1).astype(dtype))
+    array, native = to(source, "jax", **options), jnp.asarray(source)
+    assert (array.dtype, jnp.ones_like(array).dtype, array.tolist()) == (*[native.dtype] * 2, native.tolist())
+    assert "jax_enable_x64" in explain(source, "jax", **options).reason
+    with pytest.raises(CopyRequiredError, match="jax_enable_x64"):
+        to(source, "jax", copy=False, **options)
+    with enable_x64(True):
+        assert to(source, "jax", copy=False, **options).unsafe_buffer_pointer() == address(source)
+
+
+@pytest.mark.parametrize("value", [2**40 + 1, -(2**31) - 1, numpy.uint64(2**32), 1e39, -1e300, 1e39j])
+def test_without_x64_a_value_that_does_not_fit_is_an_error(value):
+    with pytest.raises(DTypeError, match="jax_enable_x64"):
+        to(numpy.array([value] * 3), "jax")
+    with pytest.raises(DTypeError, match=r"At \['b'\].*jax_enable_x64"):
+        to({"a": numpy.ones(2), "b": numpy.array([value])}, "jax")
+
+
+def test_without_x64_infinities_stay_and_a_cast_that_was_asked_for_may_make_them():
+    assert str(to(numpy.array([-numpy.inf, numpy.nan, 1e-300]), "jax").tolist()) == "[-inf, nan, 0.0]"
+    assert to(numpy.array([1e39]), "jax", dtype="float32").tolist() == [numpy.inf]
+    with pytest.raises(DTypeError, match="jax_enable_x64"):
+        to(numpy.ones(1, "f4"), "jax", dtype="float64")
+
+
+def test_a_training_step_does_not_change_the_weights_that_it_came_from():
+    import torch
+
+    source = jnp.ones(4)
+    weight = to(source, "torch").requires_grad_()
+    weight.sum().backward()
+    torch.optim.SGD([weight], lr=1).step()
+    assert (weight.tolist(), source.tolist()) == ([0] * 4, [1] * 4)
+    assert "share_readonly" in explain(source, "torch").reason
+    assert to(source, "torch", share_readonly=True).data_ptr() == source.unsafe_buffer_pointer()
+    assert torch.from_dlpack(view(source)).data_ptr() == source.unsafe_buffer_pointer()
+
+
+@pytest.mark.parametrize("between", ["jax", "tensorflow", "onnxruntime", "arrow", "numpy"])
+def test_a_read_only_mapping_is_never_written(between, tmp_path):
+    numpy.save(tmp_path / "w.npy", numpy.ones(64, "f4"))
+    mapped = numpy.load(tmp_path / "w.npy", mmap_mode="r")
+    assert to(to(mapped, between), "torch").add_(1).tolist() == [2] * 64
+    assert (mapped == 1).all()
+
+
+def test_without_a_cpu_back_end_a_host_tensor_goes_to_the_default_device(monkeypatch):
+    """As under JAX_PLATFORMS=tpu."""
+    for module in (adapter, adapter.receiving, adapter.devices):
+        monkeypatch.setattr(module, "has_cpu", lambda: False)
+    monkeypatch.setattr(adapter.receiving, "host_receiver", adapter.receiving.host_receiver.__wrapped__)
+    target, source = adapter.target(), aligned(numpy.ones(2, "f4"))
+    assert (to(source, target).tolist(), explain(source, target).action) == ([1, 1], "copy")
 
 
 def test_each_shape_and_dtype_gets_its_own_description():
@@ -161,7 +205,7 @@ def test_donation_does_not_write_to_shared_memory():
     assert (source == 1).all()
 
 
-def test_arrays_are_read_only_in_numpy_and_shared_with_everyone():
+def test_arrays_are_read_only_in_numpy_and_shared_on_demand():
     source = jnp.ones(4)
     assert not to(source, "numpy").flags.writeable
     assert to(source, "torch", copy=False).data_ptr() == source.unsafe_buffer_pointer()

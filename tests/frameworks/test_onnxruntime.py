@@ -42,6 +42,13 @@ def test_the_native_value_is_read_too():
     assert address(to(value._get_c_value(), "numpy")) == address(values)
 
 
+def test_an_update_does_not_reach_read_only_memory():
+    source = numpy.frombuffer(bytes(8), "f4")
+    value = to(source, "onnxruntime")
+    value.update_inplace(numpy.ones(2, "f4"))
+    assert (value.numpy().tolist(), source.tolist()) == ([1, 1], [0, 0])
+
+
 def test_a_sparse_value_is_refused():
     device = onnxruntime.OrtDevice.make("cpu", 0)
     sparse = onnxruntime.SparseTensor.sparse_coo_from_numpy([4], numpy.ones(1), numpy.zeros(1, "i8"), device)

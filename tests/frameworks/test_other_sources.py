@@ -94,5 +94,36 @@ def test_a_strided_nullable_column_is_shared():
     assert (address(converted), converted.tolist()) == (address(values), [0, 2, 4, 6, 8])
 
 
+@pytest.mark.parametrize("make_row", [numpy.array, list, mx.array])
+def test_a_column_of_arrays_is_one_tensor(make_row):
+    rows = [[0.5, 1.0, 2.0], [3.0, 4.0, 5.0]]
+    frame = pandas.DataFrame({"embedding": [make_row(row) for row in rows], "words": [["a"], ["b"]]})
+    with bridge.track_copies() as copies:
+        columns = to(frame, "numpy")
+    assert (columns["embedding"].tolist(), columns["words"].tolist(), len(copies)) == (
+        rows,
+        [["a"], ["b"]],
+        1,
+    )
+    assert to(frame["embedding"][::-1], "torch", dtype="float16").tolist() == rows[::-1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ([None, numpy.ones(2)], "None"),
+        ([numpy.ones(2), numpy.ones(2, "i8")], "float64, int64"),
+        ([numpy.ones(2), numpy.ma.ones(2)], "masked"),
+        ([numpy.ones((1, 2)), numpy.ones((2, 1))], "differ"),
+    ],
+)
+def test_a_column_of_unlike_arrays_is_named(cells, cause):
+    frame = pandas.DataFrame({"x": pandas.Series(cells, dtype=object)})
+    with pytest.raises(bridge.BridgeError, match=cause):
+        view(frame["x"])
+    with pytest.warns(UserWarning, match=r"\['x'\]"):
+        assert isinstance(to(frame, "numpy")["x"], pandas.Series)
+
+
 def test_a_sparse_column_is_refused_by_name():
     assert "sparse" in explain(pandas.Series([0, 1.0], dtype="Sparse[float]"), "numpy").reason

@@ -109,8 +109,14 @@ def test_a_symbolic_tensor_points_to_py_function():
 def test_a_write_cannot_change_later_constants():
     to(tf.constant(7.0), "torch").add_(1)
     assert tf.constant(7.0).numpy() == 7
-    assert "caches its scalars" in explain(tf.constant(7.0), "torch").reason
+    assert "share_readonly" in explain(tf.constant(7.0), "torch").reason
     assert to(tf.constant(7.0), "torch", copy=False).data_ptr() == address(to(tf.constant(7.0), "numpy"))
+
+
+def test_each_epoch_of_a_cached_dataset_sees_the_same_values():
+    batches = tf.data.Dataset.from_tensor_slices(tf.ones((4, 16))).batch(2).cache()
+    seen = [to(batch, "torch").div_(2).mean().item() for _epoch in range(3) for batch in batches]
+    assert seen == [0.5] * 6
 
 
 def test_a_large_unaligned_array_does_not_abort():

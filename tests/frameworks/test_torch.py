@@ -1,6 +1,7 @@
 import contextlib
 import re
 import warnings
+from multiprocessing.reduction import ForkingPickler
 
 import ml_dtypes
 import numpy
@@ -12,6 +13,7 @@ import bridge
 from bridge import CopyRequiredError, DeviceError, DTypeError, LayoutError, _frameworks, explain, to, view
 from bridge._frameworks import torch as adapter
 from bridge._frameworks.torch import internals
+from bridge._frameworks.torch.storages import StorageHolder
 from bridge.core.dtype_table import FLOAT8
 
 pytestmark = pytest.mark.usefixtures("no_leaks")
@@ -25,6 +27,7 @@ def test_it_takes_the_routes_that_it_should():
     private = _frameworks.use_private_calls
     has_exchange_api = hasattr(torch.Tensor, "__dlpack_c_exchange_api__")
     assert isinstance(adapter.reader_for(torch.Tensor), adapter.TorchSource) == private
+    assert (internals.storage_holder() is not None) == private
     assert ("private" in adapter.routes()["read"]) == (private and has_exchange_api)
     assert ("exchange" in adapter.routes()["receive"]) == (private and has_exchange_api)
     assert (internals.overrides_off() is not contextlib.nullcontext) == private
@@ -38,17 +41,43 @@ def test_a_refusal_names_the_release():
     assert explain(source, "torch").reason == str(caught.value)
 
 
-def test_a_write_under_torch_compile_is_seen_if_it_is_kept_out_of_the_graph():
-    def set_first(tensor):
-        to(tensor, "numpy")[0] = 5
+def write_through_numpy(x):
+    hidden = x * 1
+    to(hidden, "numpy")[0] = 5
+    return hidden + 1
 
-    def model(x, write):
-        hidden = x * 1
-        write(hidden)
-        return hidden + 1
 
+def write_to_the_source(x):
+    hidden = x * 1
+    array = to(hidden, "numpy")
+    hidden.add_(1)
+    return torch.as_tensor(array * 2)
+
+
+def write_through_pytorch(x):
+    array = x.numpy() * 1
+    to(array, "torch").add_(1)
+    return torch.as_tensor(array * 2)
+
+
+def write_in_a_helper(x):
+    def as_array(tensor):
+        return numpy.asarray(view(tensor.as_subclass(Tagged)))
+
+    hidden = x * 1
+    as_array(hidden)[0] = 5
+    return hidden + 1
+
+
+@pytest.mark.filterwarnings("ignore:.*builtin")
+@pytest.mark.parametrize(
+    "model", [write_through_numpy, write_to_the_source, write_through_pytorch, write_in_a_helper]
+)
+def test_a_write_under_torch_compile_gives_what_eager_code_gives(model):
     compiled = torch.compile(model, backend="aot_eager")
-    assert compiled(torch.ones(2), torch.compiler.disable(set_first)).tolist() == [6, 2]
+    for x in (torch.ones(2), torch.full((2,), 3.0)):
+        assert compiled(x).tolist() == model(x).tolist()
+    assert torch.compile(lambda x: x + torch.compiler.is_compiling(), backend="eager")(x).tolist() == [4, 4]
 
 
 @pytest.mark.filterwarnings("ignore:.*builtin")
@@ -56,7 +85,7 @@ def test_torch_compile_leaves_the_adapter_alone():
     graphs = []
 
     def model(x):
-        return to(to(x.conj(), "numpy"), "torch") * 2
+        return to(to(x.conj(), "numpy"), "torch", copy=True) * 2
 
     compiled = torch.compile(model, backend=lambda graph, _inputs: graphs.append(graph) or graph)
     assert compiled(torch.tensor([1 + 1j])).tolist() == [2 - 2j]
@@ -204,6 +233,82 @@ def test_a_view_survives_its_source_taking_other_storage(replace):
     assert counted.calls == []
     del kept
     assert len(counted.calls) == 1
+
+
+MOVES = {
+    "resize_": lambda tensor: tensor.resize_(1 << 20),
+    "out=": lambda tensor: torch.arange(1 << 20, out=tensor.resize_(0)),
+    "the storage's resize_": lambda tensor: tensor.untyped_storage().resize_(0),
+    "share_memory_": torch.Tensor.share_memory_,
+    "sending": lambda tensor: ForkingPickler.loads(ForkingPickler.dumps(tensor)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*resized")
+@pytest.mark.parametrize("dress", [torch.Tensor.detach, lambda t: t.as_subclass(Tagged)])
+@pytest.mark.parametrize("move", MOVES)
+def test_a_view_keeps_its_bytes_when_pytorch_moves_the_storage(move, dress):
+    source = torch.full((100_000,), 7.0)
+    kept = to(dress(source), "numpy")
+    if not _frameworks.use_private_calls:
+        assert not source.untyped_storage().resizable()
+        return
+    MOVES[move](source)
+    assert source.untyped_storage().data_ptr() != address(kept)
+    others = [torch.zeros(100_000) for _ in range(4)]
+    assert address(kept) not in [other.data_ptr() for other in others]
+    assert (kept == 7).all()
+
+
+@pytest.mark.parametrize("last", ["view", "source"])
+def test_moved_bytes_are_freed_once_after_their_last_holder(last):
+    if not _frameworks.use_private_calls:
+        return
+    counted = Counted()
+    held = {"source": to(counted.tensor(), "torch")}
+    held["view"] = [view(held["source"]), view(held["source"][1:])]
+    if last == "view":
+        held["source"].share_memory_()
+    del held["source" if last == "view" else "view"]
+    assert counted.calls == []
+    del held[last]
+    assert len(counted.calls) == 1
+
+
+def test_shared_memory_is_still_recognised_after_a_view():
+    source = torch.ones(4).share_memory_()
+    kept = view(source)
+    assert (source.is_shared(), source.share_memory_().data_ptr()) == (True, kept.data_ptr)
+
+
+def test_a_storage_whose_deleter_must_stay_refuses_to_move_while_it_has_a_view():
+    """As on a GPU, and for pinned memory."""
+    borrowed, source = torch.frombuffer(bytearray(8), dtype=torch.int32), torch.ones(4)
+    elsewhere = bridge.wrap(source.data_ptr(), "float32", 4, nbytes=16, device="cuda")
+    holder = StorageHolder(torch.ones(1), borrowed, False, lambda tensor: True)
+    holders = [holder(elsewhere, source), holder(elsewhere, source)]
+    while holders:
+        with pytest.raises(RuntimeError, match="not resizable"):
+            source.untyped_storage().resize_(0)
+        holders.pop()
+    assert source.untyped_storage().resize_(0).nbytes() == 0
+
+
+@pytest.mark.parametrize("dress", [torch.Tensor.detach, lambda t: t.as_subclass(Tagged)])
+def test_a_write_to_a_lazy_clone_does_not_reach_its_original(dress):
+    original = torch.ones(4)
+    clone = original._lazy_clone()
+    to(dress(clone), "numpy")[0] = 5
+    assert (original.tolist(), clone.tolist()) == ([1, 1, 1, 1], [5, 1, 1, 1])
+
+
+@pytest.mark.parametrize("writable", [True, False])
+def test_asarray_does_not_misread_a_tensor(writable):
+    source = numpy.arange(4, dtype="i4").reshape(2, 2)
+    source.flags.writeable = writable
+    with pytest.raises(RuntimeError, match="buffer"):
+        torch.asarray(view(source))
+    assert bytes(view(source)) == numpy.frombuffer(view(source), "u1").tobytes() == source.tobytes()
 
 
 def test_a_state_dict_loads_after_a_round_trip():

@@ -31,6 +31,49 @@ def test_a_flax_state_keeps_its_params():
     assert numpy.array_equal(nnx.merge(graph, to(in_torch, "jax"))(x), model(x))
 
 
+def test_every_leaf_of_a_flax_model_is_cast():
+    class Model(nnx.Module):
+        def __init__(self, rngs):
+            self.stem = nnx.Sequential(nnx.Linear(2, 2, rngs=rngs), nnx.relu)
+            self.blocks = nnx.List([nnx.Linear(2, 2, rngs=rngs) for _ in range(2)])
+            self.heads = nnx.Dict({"first": nnx.Linear(2, 1, rngs=rngs)})
+
+        def __call__(self, x):
+            return self.heads["first"](self.blocks[1](self.blocks[0](self.stem(x))))
+
+    model, x = Model(nnx.Rngs(0)), jax.numpy.ones(2, "bfloat16")
+    cast = to(model, "jax", dtype="bfloat16")
+    assert [leaf.dtype for leaf in jax.tree.leaves(cast)] == ["bfloat16"] * 8
+    assert [leaf.dtype for leaf in jax.tree.leaves(model)] == ["float32"] * 8
+    assert cast(x).tolist() == jax.tree.map(lambda leaf: leaf.astype("bfloat16"), model)(x).tolist()
+    assert len(explain(model, "jax", dtype="bfloat16").parts) == 8
+
+
+def test_a_registered_mapping_with_a_leaf_beside_its_items():
+    class Scaled(dict):
+        pass
+
+    def unflatten(keys, values):
+        made = Scaled(zip(keys, values[1:], strict=True))
+        made.scale = values[0]
+        return made
+
+    jax.tree_util.register_pytree_node(Scaled, lambda it: ([it.scale, *it.values()], tuple(it)), unflatten)
+    converted = to(unflatten(["w"], [numpy.ones(1), numpy.ones(2)]), "torch")
+    assert (type(converted.scale), type(converted["w"])) == (torch.Tensor, torch.Tensor)
+
+
+def test_an_unknown_object_that_holds_tensors_is_named():
+    config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=16)
+    output = transformers.GPT2LMHeadModel(config)(torch.tensor([[1, 2]]), use_cache=True)
+    with pytest.warns(UserWarning, match=r"past_key_values.*Cache holds tensors") as caught:
+        converted = to(
+            {"output": output, "config": config, "when": datetime.date.min, "f": torch.relu}, "numpy"
+        )
+    assert (len(caught), type(converted["output"].logits)) == (1, numpy.ndarray)
+    assert "holds tensors" in explain(output, "numpy").parts["['past_key_values']"].reason
+
+
 def test_a_training_state_with_a_prng_key():
     params = {"w": jax.numpy.ones(3)}
     state = {"params": params, "optimiser": optax.adam(0.1).init(params), "key": jax.random.key(0)}

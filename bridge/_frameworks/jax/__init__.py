@@ -2,9 +2,10 @@
 
 import jax
 
+from bridge import _frameworks
 from bridge._convert.target import Target
 from bridge._frameworks.jax import reading, receiving
-from bridge._frameworks.jax.devices import is_cuda, locate
+from bridge._frameworks.jax.devices import has_cpu, is_cuda, locate
 from bridge._frameworks.jax.host import HostSource
 from bridge._frameworks.jax.jaxlib_calls import dlpack_calls
 from bridge.core.allocate import zeros
@@ -22,12 +23,22 @@ def reader_for(cls: type) -> object:
 
 def target() -> Target:
     on_cuda = is_cuda(jax.devices()[0])
+    devices: tuple[str, ...] = ("cpu", "cuda") if on_cuda else ("cpu",)
+    copied = receiving.SUB_BYTE
+    copy_reason = "JAX takes types narrower than a byte only by packing them into its own memory"
+    if not has_cpu() and on_cuda:
+        devices = ("cuda",)
+    elif not has_cpu():
+        copied, copy_reason = (
+            receiving.WHOLE_BYTES + copied,
+            "JAX has no CPU back end, so it copies to its own",
+        )
     return Target(
         "jax",
         receiving.host_receiver() or receiving.receive_on,
         version=jax.__version__,
         dtypes=receiving.WHOLE_BYTES + receiving.SUB_BYTE,
-        devices=("cpu", "cuda") if on_cuda else ("cpu",),
+        devices=devices,
         layout="c",
         tolerates=receiving.imports_permutations,
         warn=receiving.warn_of_permutation,
@@ -38,11 +49,14 @@ def target() -> Target:
         host_only=[
             element for element in receiving.WHOLE_BYTES if on_cuda and not receiving.imports(element)
         ],
-        copied=receiving.SUB_BYTE,
-        copy_reason="JAX takes types narrower than a byte only by packing them into its own memory",
+        copied=copied,
+        copy_reason=copy_reason,
         locate=locate,
         receive_on=receiving.receive_on,
+        narrowed=receiving.NARROWED,
         computes_in=receiving.computes_in,
+        narrow_reason="jax_enable_x64 is off",
+        allocate=_frameworks.adapter("jax.allocators").allocate if on_cuda else None,
     )
 
 

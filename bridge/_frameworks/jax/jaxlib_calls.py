@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bridge import _frameworks
-from bridge._frameworks.jax.devices import CPU, jax_device
+from bridge._frameworks.jax.devices import jax_device, sample_device
 from bridge._ingest.dlpack import take_capsule
 from bridge.core.allocate import zeros
 from bridge.core.export import legacy_capsule
@@ -35,8 +35,10 @@ def dlpack_calls() -> Any:
     if not _frameworks.use_private_calls:
         return None
     try:
-        jaxlib, sample = extension(), zeros(2, "float64")
-        array = jaxlib.dlpack_managed_tensor_to_buffer(legacy_capsule(sample), jax_device(CPU), None)
+        jaxlib, sample = extension(), zeros(2, "float64", device=sample_device())
+        array = jaxlib.dlpack_managed_tensor_to_buffer(
+            legacy_capsule(sample), jax_device(sample.device), None
+        )
         back = take_capsule(jaxlib.buffer_to_dlpack_managed_tensor(array, None))
     except Exception:
         return None

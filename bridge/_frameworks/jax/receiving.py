@@ -11,7 +11,7 @@ import jax.experimental
 
 from bridge import _frameworks
 from bridge._convert.target import through_dlpack
-from bridge._frameworks.jax.devices import CPU, host_device, jax_device
+from bridge._frameworks.jax.devices import CPU, has_cpu, host_device, jax_device, sample_device
 from bridge._frameworks.jax.host import HostReceiver, in_c_order
 from bridge._frameworks.jax.jaxlib_calls import dlpack_calls, extension, shares
 from bridge._ingest.buffers import read_ndarray
@@ -39,7 +39,6 @@ NARROWED = {
 }
 
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
-_warned_of_narrowing = False
 
 
 def computes_in(element: DType) -> DType:
@@ -52,17 +51,6 @@ def _warn(message: str) -> None:
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("bridge."):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, stacklevel=level)
-
-
-def _warn_of_narrowing(element: object) -> None:
-    global _warned_of_narrowing
-    if not _warned_of_narrowing and not jax.config.jax_enable_x64:
-        _warn(
-            f"{element} values reached JAX whole, but jax_enable_x64 is off, so some JAX functions will "
-            'narrow them to 32 bits and others will raise. Pass dtype="auto" to cast them, with a check '
-            "that integers fit, or call jax.config.update('jax_enable_x64', True)."
-        )
-        _warned_of_narrowing = True
 
 
 def warn_of_permutation(tensor: Tensor) -> None:
@@ -106,8 +94,6 @@ def _put(tensor: Tensor, placement: Any) -> Any:
 
 def receive_on(tensor: Tensor, placement: Any = None) -> Any:
     """`placement` is the JAX device to commit the array to. Without one, a host array stays uncommitted."""
-    if tensor.dtype in NARROWED:
-        _warn_of_narrowing(tensor.dtype)
     if tensor.device == CPU and not _imports_on_host(tensor, placement):
         return _put(tensor, placement)
     return _import(tensor, placement or jax_device(tensor.device))
@@ -118,13 +104,15 @@ def _imports_on_host(tensor: Tensor, placement: Any) -> bool:
         return False
     if not in_c_order(tensor):
         return True  # Nothing else shares a permuted block.
-    return placement is not None and dlpack_calls() is not None and imports(tensor.dtype)
+    on_cpu = placement is not None and placement.platform == "cpu"
+    return on_cpu and dlpack_calls() is not None and imports(tensor.dtype)
 
 
 @functools.cache
 def imports(element: DType) -> bool:
     """Whether DLPack carries this type into JAX. On a device, nothing else does."""
-    return shares(lambda tensor: _import(tensor, jax_device(CPU)), zeros(2, element))
+    sample = zeros(2, element, device=sample_device())
+    return shares(lambda tensor: _import(tensor, jax_device(tensor.device)), sample)
 
 
 @functools.cache
@@ -151,7 +139,7 @@ def _computes_with_permutations() -> bool:
 @functools.cache
 def host_receiver() -> HostReceiver | None:
     """The short cut past `jax.device_put`, or None unless it works."""
-    if not _frameworks.use_private_calls:
+    if not _frameworks.use_private_calls or not has_cpu():
         return None
     try:
         jaxlib = extension()
@@ -159,17 +147,12 @@ def host_receiver() -> HostReceiver | None:
     except Exception:
         return None
 
-    def put_whole(aval: Any, *arguments: Any) -> Any:
-        _warn_of_narrowing(aval.dtype)
-        with enable_x64(True):
-            return put(aval, *arguments)
-
     @functools.lru_cache(maxsize=1024)
     def arguments_for(shape: tuple[int, ...], element: DType, default_device: Any) -> tuple[Any, ...]:
         device = host_device(default_device)
         aval = jax.core.ShapedArray(shape, in_numpy(element))
         sharding = jax.sharding.SingleDeviceSharding(device)
-        return put_whole if element in NARROWED else put, aval, sharding, [device]
+        return put, aval, sharding, [device]
 
     receiver = HostReceiver(arguments_for, jax.default_device, collect_garbage, receive_on)
     with enable_x64(True):

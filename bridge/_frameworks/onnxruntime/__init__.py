@@ -151,6 +151,7 @@ def target() -> Target:
         dtypes=_NUMBERS,
         confirm=lambda element: _public_route(element) is not None,
         layout="c",
+        writes=True,  # Through `update_inplace`, and to a value that is bound as an output.
         native=(OrtValue,),
     )
 

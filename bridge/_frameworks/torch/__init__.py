@@ -8,16 +8,24 @@ from torch.utils.dlpack import from_dlpack
 
 from bridge import _frameworks
 from bridge._convert.target import ExchangeReceiver, Target
-from bridge._frameworks.torch.internals import native_predicates, overrides_off, untraced, zero_tensor_test
+from bridge._frameworks.torch.internals import (
+    native_predicates,
+    overrides_off,
+    stop_compiling,
+    storage_holder,
+    untraced,
+    zero_tensor_test,
+)
 from bridge._frameworks.torch.reader import TorchSource
 from bridge._frameworks.torch.streams import current_stream
+from bridge._ingest.dispatch import FunctionSource
 from bridge._ingest.dlpack import read_dlpack, take_capsule
 from bridge.core.allocate import zeros
 from bridge.core.dtype import DType, dtype
 from bridge.core.dtype_table import FLOAT8, STANDARD
 from bridge.core.errors import DeviceError, DTypeError, LayoutError
 from bridge.core.export import legacy_capsule
-from bridge.core.tensor import Tensor, pending_copy
+from bridge.core.tensor import Tensor, also_holding, pending_copy
 
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _TYPES = {
@@ -71,12 +79,21 @@ def _resolved(tensor: torch.Tensor) -> Tensor:
     return _read_checked(torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor))
 
 
+def _kept_in_place(exported: Tensor, tensor: torch.Tensor) -> Tensor:
+    """An export holds the storage, but not the bytes that it has now."""
+    if (holder := storage_holder()) is not None:
+        return also_holding(exported, holder(exported, tensor))
+    if tensor.is_cpu:  # The one public way to forbid resizing.
+        torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage()).numpy()
+    return exported
+
+
 def _read_cuda(tensor: torch.Tensor) -> Tensor:
     from bridge._cuda.handover import from_pool_of
 
     # Unordered, since going through the default stream would break a graph capture.
     with torch.cuda.device(tensor.device):
-        result = take_capsule(tensor.__dlpack__(stream=-1))
+        result = _kept_in_place(take_capsule(tensor.__dlpack__(stream=-1)), tensor)
     from_pool_of(result, *current_stream(tensor.device.index))
     return result
 
@@ -109,7 +126,9 @@ def _read_checked(tensor: torch.Tensor) -> Tensor:
             raise LayoutError("The tensor has no memory: it is being traced or transformed, or was freed.")
         if element in _TRAVEL_AS_BYTES:
             plain = plain.view(torch.uint8)
-        result = _read_cuda(plain) if plain.is_cuda and torch.version.cuda else read_dlpack(plain)
+        if plain.is_cuda and torch.version.cuda:
+            return _read_cuda(plain).bitcast(element)
+        result = _kept_in_place(read_dlpack(plain), plain) if plain.numel() else read_dlpack(plain)
         if plain.is_cpu and torch.version.cuda:
             _wait_if_pinned(result)
         return result.bitcast(element)
@@ -117,16 +136,18 @@ def _read_checked(tensor: torch.Tensor) -> Tensor:
 
 @functools.cache
 def _fast_source() -> TorchSource | None:
-    if not _frameworks.use_private_calls:
+    if (holder := storage_holder()) is None:
         return None
-    return TorchSource(torch, _read_checked, _wait_if_pinned, *native_predicates())
+    return TorchSource(torch, holder, _read_checked, _wait_if_pinned, *native_predicates())
 
 
 @untraced
 def reader_for(cls: type) -> object:
     if not issubclass(cls, torch.Tensor):
         return None
-    return (cls in (torch.Tensor, torch.nn.Parameter) and _fast_source()) or _read_checked
+    source = (cls in (torch.Tensor, torch.nn.Parameter) and _fast_source()) or FunctionSource(_read_checked)
+    source.on_sharing = stop_compiling
+    return source
 
 
 @untraced
@@ -162,6 +183,8 @@ def target() -> Target:
         writes=True,
         native=(torch.Tensor,),
         stream=source.stream if source else current_stream,
+        allocate=_frameworks.adapter("torch.allocators").allocate if torch.version.cuda else None,
+        on_sharing=stop_compiling,
     )
 
 

@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast
 import torch
 
 from bridge import _frameworks
-from bridge._frameworks.torch.untraced import Untraced
+from bridge._frameworks.torch.storages import StorageHolder
+from bridge._frameworks.torch.untraced import StopCompiling, Untraced
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -71,6 +72,19 @@ def native_predicates() -> Any:
     return ctypes.cast(is_neg, ctypes.c_void_p).value, ctypes.cast(is_conj, ctypes.c_void_p).value
 
 
+def _knows_deleter(tensor: torch.Tensor) -> bool:
+    storage: Any = tensor.untyped_storage()
+    cuda: Any = torch.cuda
+    return bool(storage.is_shared() or (storage.resizable() and cuda.is_initialized() and tensor.is_pinned()))
+
+
+@_or_else(None)
+def storage_holder() -> Any:
+    """Keeps a view valid when its storage moves. Without it, a viewed storage can never be resized again."""
+    allocated, borrowed = torch.zeros(3, device="cpu"), torch.frombuffer(bytearray(20), dtype=torch.int32)
+    return StorageHolder(allocated, borrowed, all(native_predicates()), _knows_deleter)
+
+
 @_or_else({})
 def pytree_registry() -> Any:
     """By type, how to take a registered container apart. Without it, only the standard ones are walked."""
@@ -91,3 +105,5 @@ try:
         _SET_FRAME_HOOK = None
 except Exception:
     _SET_FRAME_HOOK = None
+
+stop_compiling = None if _SET_FRAME_HOOK is None else StopCompiling(_SET_FRAME_HOOK)

@@ -2,6 +2,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from bridge._frameworks.torch.storages import StorageHolder
 from bridge._ingest.dispatch import Source
 from bridge.core.tensor import Tensor
 
@@ -9,6 +10,7 @@ class TorchSource(Source):
     def __init__(
         self,
         torch: ModuleType,
+        holder: StorageHolder,
         read_unusual: Callable[[Any], Tensor],
         wait_if_pinned: Callable[[Tensor], None],
         native_is_neg: int,

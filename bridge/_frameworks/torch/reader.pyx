@@ -3,11 +3,11 @@ from cpython.exc cimport PyErr_Clear
 from cpython.object cimport PyObject
 from libc.stdint cimport uintptr_t
 
-from bridge.core.abi cimport DL_COMPLEX, DL_CPU, DL_CUDA, DL_UINT, DLPackExchangeAPI, DLTensor
-from bridge._ingest.dlpack cimport exchange_table, peek_capsule
-from bridge.core.dtype cimport from_triple
+from bridge._frameworks.torch.storages cimport StorageHolder
 from bridge._ingest.dispatch cimport Source
-from bridge.core.storage cimport hold
+from bridge._ingest.dlpack cimport exchange_table, peek_capsule
+from bridge.core.abi cimport DL_COMPLEX, DL_CPU, DL_CUDA, DL_UINT, DLPackExchangeAPI, DLTensor
+from bridge.core.dtype cimport from_triple
 from bridge.core.tensor cimport Tensor, describe
 
 from bridge._frameworks.torch.streams import current_stream
@@ -20,15 +20,6 @@ ctypedef c_bool (*predicate_t)(const void *) noexcept
 ctypedef int (*borrow_t)(void *, DLTensor *) noexcept
 
 
-cdef inline bint fits_in(Tensor tensor, size_t storage_nbytes) noexcept:
-    """False if the storage was freed or shrunk, or has no memory: `data` is then only an offset into it."""
-    cdef int axis
-    cdef size_t span = 1
-    for axis in range(tensor.dl.ndim):
-        span += (tensor.dl.shape[axis] - 1) * tensor.dl.strides[axis]
-    return span * (tensor.element.width >> 3) <= storage_nbytes < <uintptr_t>tensor.dl.data
-
-
 cdef class TorchSource(Source):
     cdef const DLPackExchangeAPI *table
     cdef object to_dlpack  # None unless this release has no exchange table.
@@ -36,7 +27,7 @@ cdef class TorchSource(Source):
     cdef predicate_t native_is_conj
     cdef object is_neg
     cdef object is_conj
-    cdef object untyped_storage
+    cdef StorageHolder holder
     cdef object int8
     cdef object uint8
     cdef object read_unusual
@@ -46,14 +37,15 @@ cdef class TorchSource(Source):
     cdef dict cuda_globals  # None in a build without CUDA.
 
     def __init__(
-        self, torch, read_unusual, wait_if_pinned, uintptr_t native_is_neg, uintptr_t native_is_conj
+        self, torch, StorageHolder holder not None, read_unusual, wait_if_pinned, uintptr_t native_is_neg,
+        uintptr_t native_is_conj,
     ):
         self.table = exchange_table(torch.Tensor)
         if self.table == NULL or self.table.dltensor_from_py_object_no_sync == NULL:
             self.to_dlpack = torch.utils.dlpack.to_dlpack
         self.native_is_neg, self.native_is_conj = <predicate_t>native_is_neg, <predicate_t>native_is_conj
         self.is_neg, self.is_conj = torch.Tensor.is_neg, torch.Tensor.is_conj
-        self.untyped_storage = torch.Tensor.untyped_storage
+        self.holder = holder
         self.int8, self.uint8 = torch.int8, torch.uint8
         self.read_unusual, self.wait_if_pinned = read_unusual, wait_if_pinned
         self.cuda_globals = vars(torch.cuda) if torch.version.cuda else None
@@ -111,11 +103,8 @@ cdef class TorchSource(Source):
         # torch.int4 and its kin are exported as 8-bit integers.
         if dl.dtype.bits == 8 and dl.dtype.code <= DL_UINT and obj.dtype not in (self.int8, self.uint8):
             return self.read_unusual(obj)
-        # The tensor would not do as the owner: `set_` and `.data =` give it another storage.
-        storage = self.untyped_storage(obj)
-        if not fits_in(tensor, len(storage)):
+        if not self.holder.attach(tensor, obj):
             return self.read_unusual(obj)
-        tensor.storage = hold(storage)
         if dl.device.device_type == DL_CUDA:
             if self.from_pool_of is None:
                 from bridge._cuda.handover import from_pool_of

@@ -1,4 +1,20 @@
-"""Hides the adapter's Python functions from `torch.compile`, which would otherwise try to compile them."""
+"""Keeps `torch.compile` away from the adapter's Python functions, and from code that uses shared memory."""
+from bridge._ingest.dispatch cimport OnSharing
+
+
+cdef class StopCompiling(OnSharing):
+    """Lets the rest of a compiled call run eagerly. That call puts the frame hook back when it returns.
+
+    A graph would not know that two of its inputs are the same memory, and would miss a write to one of them.
+    """
+    cdef object set_hook
+
+    def __init__(self, set_hook):
+        self.set_hook = set_hook
+
+    cdef int run(self) except -1:
+        self.set_hook(None)
+        return 0
 
 
 cdef class Untraced:
