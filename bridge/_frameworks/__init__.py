@@ -1,8 +1,8 @@
 """Private, but for `register`. Finds the adapter for a target's name or a tensor's type.
 
 An adapter is a module or a folder here, imported only when its framework is asked for or one of its
-objects is met. It may have `target()` and `reader_for(cls)`. For sparse and ragged tensors, its `composites.py`
-may have `take_apart(obj)`, `sparse_target()` and `ragged_target()`.
+objects is met. It may have `target()` and `reader_for(cls)`. For sparse and ragged tensors, its
+`composites.py` may have `take_apart(obj)`, `sparse_target()` and `ragged_target()`.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ FRAMEWORKS = (
     Framework("onnxruntime", "onnxruntime"),
     Framework("mlx", "mlx.core"),
     Framework("scipy", "scipy", parts=("composites",)),
-    Framework("pandas", "pandas", is_target=False, parts=("composites",)),
+    Framework("pandas", "pandas", is_target=False, parts=("blocks", "composites")),
     Framework("polars", "polars", is_target=False, parts=("composites",)),
     Framework("sparse", "sparse", is_target=False, parts=("composites",)),
     Framework("awkward", "awkward", is_target=False, parts=("composites",)),
@@ -86,6 +86,12 @@ def reader_for(cls: type) -> object:
         if hasattr(module := adapter(framework.name), "reader_for"):
             return module.reader_for(cls)
     return None
+
+
+def blocks_reader_for(cls: type) -> Any:
+    """A function that gives the blocks of columns in a table of that type, or None."""
+    owners = [framework for framework in _frameworks_of(cls) if "blocks" in framework.parts]
+    return adapter(f"{owners[0].name}.blocks").blocks_of if owners else None
 
 
 def _composites_function(framework: Framework | None, name: str) -> Any:
