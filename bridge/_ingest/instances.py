@@ -45,7 +45,7 @@ def is_sparse(cls: type) -> bool:
 
 def refuse_sparse(array: object) -> NoReturn:
     name = type(array).__name__
-    raise passing_through(_SparseError(f"A {name} is sparse, and has no DLPack form. Make it dense first."))
+    raise passing_through(_SparseError(f"A {name} is sparse, and has no DLPack form. Use bridge.to."))
 
 
 def held_by(obj: object) -> Iterator[object]:

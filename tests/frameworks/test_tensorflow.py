@@ -90,7 +90,7 @@ def test_strings_never_reach_the_exporter():
 )
 def test_refusals(make, error, cause):
     with pytest.raises(error, match=cause):
-        to(make(), "numpy")
+        view(make())
 
 
 def test_a_symbolic_tensor_points_to_py_function():

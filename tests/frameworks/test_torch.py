@@ -177,8 +177,8 @@ def test_refusals(make, error, cause):
         warnings.simplefilter("ignore")
         source = make()
     with pytest.raises(error, match=cause):
-        to(source, "numpy")
-    assert explain(source, "numpy").action == "refuse"
+        view(source)
+    assert explain(source, "onnxruntime").action == "refuse"
 
 
 @pytest.mark.parametrize("transform", [torch.vmap, torch.func.functionalize])

@@ -144,9 +144,7 @@ def test_an_object_with_only_an_arrow_device_array():
 @pytest.mark.parametrize("sparse", [scipy.sparse.csr_array, scipy.sparse.coo_matrix, scipy.sparse.dok_array])
 def test_a_sparse_array_is_called_sparse(sparse):
     with pytest.raises(LayoutError, match="sparse"):
-        to(sparse(VALUES), "torch")
-    with pytest.warns(UserWarning, match=r"\['graph'\].*sparse"):
-        assert type(to({"graph": sparse(VALUES)}, "torch")["graph"]) is sparse
+        bridge.view(sparse(VALUES))
 
 
 def test_the_date_library_arrow_is_not_taken_for_pyarrow():

@@ -66,12 +66,12 @@ def test_a_registered_mapping_with_a_leaf_beside_its_items():
 def test_an_unknown_object_that_holds_tensors_is_named():
     config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=16)
     output = transformers.GPT2LMHeadModel(config)(torch.tensor([[1, 2]]), use_cache=True)
-    with pytest.warns(UserWarning, match=r"past_key_values.*Cache holds tensors") as caught:
+    with pytest.warns(UserWarning, match=r"\['output'\].*Cache holds tensors") as caught:
         converted = to(
             {"output": output, "config": config, "when": datetime.date.min, "f": torch.relu}, "numpy"
         )
     assert (len(caught), type(converted["output"].logits)) == (1, numpy.ndarray)
-    assert "holds tensors" in explain(output, "numpy").parts["['past_key_values']"].reason
+    assert "Cache holds tensors" in str(explain(output, "numpy"))
 
 
 def test_a_training_state_with_a_prng_key():

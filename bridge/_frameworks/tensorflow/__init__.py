@@ -74,7 +74,7 @@ def _read(value: Any) -> Tensor:
 def _refuse_composite(value: Any) -> Tensor:
     if value.dtype == tf.string:
         raise not_numeric("Strings")
-    raise LayoutError(f"A tf.{type(value).__name__} has no DLPack form. Make it dense, or convert its parts.")
+    raise LayoutError(f"A tf.{type(value).__name__} has no DLPack form. Use bridge.to, or convert its parts.")
 
 
 def _receive(tensor: Tensor) -> Any:

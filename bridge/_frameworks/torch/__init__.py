@@ -51,12 +51,12 @@ def _element(tensor: torch.Tensor) -> DType:
 def _check_dense(tensor: torch.Tensor) -> None:
     kind = type(tensor)
     if tensor.is_nested:
-        raise LayoutError("A nested tensor has no DLPack form. Use to_padded_tensor().")
+        raise LayoutError("A nested tensor has no DLPack form. Use bridge.to, or to_padded_tensor().")
     if kind.__torch_dispatch__ is not _PLAIN_DISPATCH and not _has_memory(tensor):
         what = "A masked tensor" if kind.__name__ == "MaskedTensor" else f"A {kind.__name__}"
         raise LayoutError(f"{what} has no memory of its own to share. Take out its plain tensor first.")
     if tensor.layout != torch.strided:
-        raise LayoutError(f"A tensor of layout {tensor.layout} has no DLPack form. Use to_dense().")
+        raise LayoutError(f"A tensor of layout {tensor.layout} has no DLPack form. Use bridge.to, or to_dense().")
     if tensor.is_meta:
         raise DeviceError("A meta tensor has no data.")
 
