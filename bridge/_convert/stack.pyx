@@ -1,78 +1,110 @@
 """`stack`: many tensors, or a table's columns, as one tensor."""
+cimport cython
 from libc.stdint cimport int64_t
+from libc.string cimport memcmp
 
 from bridge._ingest.dispatch cimport ingest
-from bridge.core.abi cimport DL_CPU
+from bridge.core.abi cimport DL_CPU, DL_CUDA, DLDevice, DLTensor
 from bridge.core.allocate cimport allocate
 from bridge.core.backend cimport backend_of
 from bridge.core.batch cimport Copy, new_copy, run_copies
 from bridge.core.casts cimport cast_with_numpy, check_cast, check_lanes, is_cast, unpacked
-from bridge.core.copies cimport copy_of, ndarray_of, reported_on
-from bridge.core.device cimport host, host_can_read
+from bridge.core.copies cimport check_movable, copy_of, ndarray_of
+from bridge.core.device cimport host
 from bridge.core.dtype cimport DType, as_dtype
 from bridge.core.engine cimport has_cast, stack_sources
 from bridge.core.host cimport to_ndarray
 from bridge.core.parts cimport place_for, sliced
-from bridge.core.tensor cimport Tensor, draft_t, nbytes_of, start_draft
+from bridge.core.tensor cimport Tensor, derive, draft_t, nbytes_of, start_draft
 from bridge.core.tracking cimport record_copy
 
+from collections import deque
 from collections.abc import Mapping
 from operator import index
 
-from bridge._ingest.tables import columns_of
-from bridge.core.errors import BridgeError, DeviceError, DTypeError, LayoutError
+import numpy
+
+from bridge._ingest.tables import column_names, table_reader
+from bridge.core.errors import BridgeError, DTypeError, LayoutError
+
+# These hold all their items at once. Any other iterable may refill one buffer for each.
+cdef tuple COLLECTIONS = (list, tuple, dict, type({}.values()), deque, numpy.ndarray)
 
 
+@cython.final
 cdef class Parts:
     """The tensors to be stacked, each with the name that an error gives it."""
 
-    cdef list keys  # None for a sequence.
+    cdef object table  # None if they are not its columns.
+    cdef list keys  # None for a sequence, and for a table until they are needed.
     cdef list tensors
 
+    cdef object key(self, Py_ssize_t position):
+        if self.keys is None and self.table is not None:
+            self.keys = column_names(self.table)
+        return position if self.keys is None else self.keys[position]
+
     cdef str name(self, Py_ssize_t position):
-        return f"tensors[{position if self.keys is None else self.keys[position]!r}]"
+        return f"tensors[{self.key(position)!r}]"
 
     cdef object blaming(self, Py_ssize_t position, error):
         return type(error)(f"Cannot stack {self.name(position)}: {error}")
+
+    cdef Tensor read(self, item, Py_ssize_t position):
+        cdef Tensor tensor
+        try:
+            tensor = ingest(item)
+            check_movable(tensor.dl.device)
+        except (BridgeError, TypeError) as error:
+            if not isinstance(error, BridgeError) and type(error) is not TypeError:
+                raise
+            raise self.blaming(position, error) from error.__cause__
+        return tensor
+
+
+cdef Parts read_table(table, list columns):
+    """`columns` has those that have been read already, and None for the others."""
+    cdef Py_ssize_t position
+    cdef Parts parts = Parts.__new__(Parts)
+    parts.table = table
+    parts.tensors = [None] * len(column_names(table)) if columns is None else columns
+    for position in range(len(parts.tensors)):
+        if parts.tensors[position] is None:
+            parts.tensors[position] = parts.read(table[parts.key(position)], position)
+    return parts
 
 
 cdef Parts read_parts(given):
     cdef Parts parts = Parts.__new__(Parts)
     cdef Tensor tensor
+    cdef bint may_refill = not isinstance(given, COLLECTIONS)
     if type(given) is not list and type(given) is not tuple:
-        named = columns_of(given)
-        if named is None and isinstance(given, Mapping):
-            named = given
-        if named is not None:
-            parts.keys, given = list(named), named.values()
+        if isinstance(given, Mapping):
+            parts.keys, given = list(given), given.values()
         elif not hasattr(given, "__iter__"):
             raise TypeError(f"stack takes a sequence of tensors or a table, not {type(given).__name__}.")
     parts.tensors = []
     for item in given:
-        try:
-            tensor = ingest(item)
-            if not host_can_read(tensor.dl.device):
-                raise DeviceError(f"It is on {tensor.device}. Move it, or use its framework's stack.")
-        except (BridgeError, TypeError) as error:
-            if not isinstance(error, BridgeError) and type(error) is not TypeError:
-                raise
-            raise parts.blaming(len(parts.tensors), error) from error.__cause__
-        if tensor.dl.device.device_type != DL_CPU:
-            backend_of(tensor.dl.device).wait_on_host(tensor)
-            tensor = reported_on(tensor, host())
+        tensor = parts.read(item, len(parts.tensors))
+        if may_refill and (tensor.pending is None or tensor.pending.file_range is None):
+            tensor = copy_of(tensor, tensor.element, home_of(tensor), None)
         parts.tensors.append(tensor)
-    if not parts.tensors:
-        raise LayoutError("stack needs at least one tensor.")
     return parts
+
+
+cdef inline DLDevice home_of(Tensor tensor) noexcept:
+    """Pinned and managed memory is stacked on the host."""
+    return tensor.dl.device if tensor.dl.device.device_type == DL_CUDA else host()
 
 
 cdef DType choose_dtype(Parts parts, dtype):
     cdef Tensor tensor
     cdef DType first = (<Tensor>parts.tensors[0]).element
-    cdef DType wanted = first if dtype is None else as_dtype(dtype)
+    cdef DType wanted = first if dtype is None else as_dtype(dtype), checked = None
     for position, tensor in enumerate(parts.tensors):
-        if tensor.element is wanted:
+        if tensor.element is wanted or tensor.element is checked:
             continue
+        checked = tensor.element
         if dtype is None and tensor.element != first:
             raise DTypeError(
                 f"Cannot stack {parts.name(position)}, which is {tensor.element}, with {parts.name(0)}, "
@@ -87,9 +119,11 @@ cdef DType choose_dtype(Parts parts, dtype):
 
 cdef tuple common_shape(Parts parts):
     cdef Tensor tensor
-    shape = parts.tensors[0].shape
+    cdef Tensor first = parts.tensors[0]
+    cdef int rank = first.dl.ndim
+    shape = first.shape
     for position, tensor in enumerate(parts.tensors):
-        if tensor.shape != shape:
+        if tensor.dl.ndim != rank or memcmp(tensor.dl.shape, first.dl.shape, rank * sizeof(int64_t)):
             raise LayoutError(
                 f"Cannot stack {parts.name(position)}, of shape {tensor.shape}, with {parts.name(0)}, "
                 f"of shape {shape}. Pad or crop them to one shape."
@@ -108,12 +142,19 @@ cdef int run_blaming(Parts parts, list copies) except -1:
         raise
 
 
+cdef inline bint is_readable(Tensor tensor) noexcept:
+    """Whether the engine can stack it as it is."""
+    if tensor.pending is None:
+        return tensor.dl.device.device_type == DL_CPU
+    return tensor.pending.array is not None
+
+
 cdef list pieces_in_memory(Tensor tensor, position, list copies):
     """Memory or pending ndarrays that make up the tensor along its first axis, once `copies` have run."""
     cdef Copy copy
-    if tensor.pending is None or tensor.pending.array is not None:
+    if is_readable(tensor):
         return [tensor]
-    if tensor.pending.pieces is not None:
+    if tensor.pending is not None and tensor.pending.pieces is not None:
         chunks = tensor.pending.pieces
         return [piece for chunk in chunks for piece in pieces_in_memory(chunk, position, copies)]
     copy = new_copy(tensor, tensor.element, host(), None)
@@ -154,38 +195,105 @@ cdef int stack_with_numpy(Tensor result, list pieces, int axis, position) except
     return 0
 
 
-cdef int fill(Tensor result, Parts parts, int axis) except -1:
+cdef inline bint engine_takes(Tensor tensor, DType wanted) except -1:
+    return not is_cast(tensor.element, wanted) or has_cast(tensor.element, wanted, False)
+
+
+cdef int fill_on_host(Tensor result, Parts parts, int axis) except -1:
     cdef Tensor tensor
     cdef DType wanted = result.element
     cdef int64_t nbytes = nbytes_of(result) // len(parts.tensors)
-    cdef list copies = []
-    if result.count == 0:
-        return 0
-    if axis == 0 and any([tensor.pending is not None for tensor in parts.tensors]):
-        for position, tensor in enumerate(parts.tensors):
-            copies.append(Copy(tensor, place_for(tensor, wanted, result, position * nbytes), label=position))
-        return run_blaming(parts, copies)
+    cdef list copies = [], columns = None, stretches = [parts.tensors], pieces
+    if not all([is_readable(tensor) for tensor in parts.tensors]):
+        if axis == 0:
+            for position, tensor in enumerate(parts.tensors):
+                row = place_for(tensor, wanted, result, position * nbytes)
+                copies.append(Copy(tensor, row, label=position))
+            return run_blaming(parts, copies)
+        columns = [pieces_in_memory(tensor, at, copies) for at, tensor in enumerate(parts.tensors)]
+        run_blaming(parts, copies)
+        stretches = aligned_pieces(columns)
 
-    columns = [pieces_in_memory(tensor, position, copies) for position, tensor in enumerate(parts.tensors)]
-    run_blaming(parts, copies)
-    by_engine = [
-        not is_cast(tensor.element, wanted) or has_cast(tensor.element, wanted, False)
-        for tensor in parts.tensors
-    ]
     cdef char *place = <char *>result.dl.data
     cdef bint fits = True
-    for pieces in aligned_pieces(columns):
-        sources = [piece if taken else None for piece, taken in zip(pieces, by_engine)]
+    cdef list sources
+    for pieces in stretches:
+        sources = [tensor if engine_takes(tensor, wanted) else None for tensor in pieces]
         fits &= stack_sources(sources, axis, wanted, place)
         place += (wanted.width >> 3) * len(pieces) * (<Tensor>pieces[0]).count
-    for position in range(len(columns)):
+    for position, tensor in enumerate(parts.tensors):
         # The engine only says that a value does not fit. NumPy goes on to find it.
-        if not by_engine[position] or not fits:
+        if sources[position] is None or not fits:
             try:
-                stack_with_numpy(result, columns[position], axis, position)
+                stack_with_numpy(result, [tensor] if columns is None else columns[position], axis, position)
             except DTypeError as error:
                 raise parts.blaming(position, error) from None
     return 0
+
+
+cdef inline bint is_recoded(DType element, DType wanted) noexcept:
+    return element is not wanted and (element.dl.bits < 8 or wanted.dl.bits < 8)
+
+
+cdef Tensor stack_parts(Parts parts, axis, dtype):
+    cdef Tensor tensor
+    cdef draft_t draft
+    if not parts.tensors:
+        raise LayoutError("stack needs at least one tensor.")
+    cdef DType wanted = choose_dtype(parts, dtype)
+    cdef DType working = wanted
+    # Elements that fill whole bytes, and are not cast, are stacked as they are.
+    if wanted.width % 8 or any([is_recoded(tensor.element, wanted) for tensor in parts.tensors]):
+        working = unpacked(wanted)
+        parts.tensors = [
+            tensor if unpacked(tensor.element) is tensor.element
+            else copy_of(tensor, unpacked(tensor.element), home_of(tensor), None)
+            for tensor in parts.tensors
+        ]
+    shape = common_shape(parts)
+    if not -len(shape) - 1 <= axis <= len(shape):
+        raise LayoutError(
+            f"axis is {axis}, and must be from {-len(shape) - 1} to {len(shape)} for shape {shape}."
+        )
+    axis %= len(shape) + 1
+    shape = (*shape[:axis], len(parts.tensors), *shape[axis:])
+    check_lanes(shape, working, wanted)
+    cdef DLDevice device = host()
+    for tensor in parts.tensors:
+        if device.device_type == DL_CPU:
+            device = home_of(tensor)
+    start_draft(&draft, shape, device)
+    cdef Tensor result = allocate(&draft.dl, working, False)
+    if device.device_type != DL_CPU:
+        backend_of(device).stack(result, parts.tensors, axis)
+    elif result.count != 0:
+        fill_on_host(result, parts, axis)
+    return result if working is wanted else copy_of(result, wanted, device, None)
+
+
+cdef Tensor stack_matrix(Tensor matrix, axis, dtype):
+    """Its rows are a table's columns. None after an error, which must name its column."""
+    cdef DLTensor turned = matrix.dl
+    cdef int64_t[2] shape = [turned.shape[1], turned.shape[0]]
+    cdef int64_t[2] strides = [turned.strides[1], turned.strides[0]]
+    if not -2 <= axis <= 1:
+        return None
+    if axis % 2:
+        turned.shape, turned.strides = shape, strides
+        matrix = derive(matrix, &turned, matrix.element)
+    try:
+        return copy_of(matrix, matrix.element if dtype is None else as_dtype(dtype), host(), None)
+    except BridgeError:
+        return None
+
+
+cdef Tensor stack_table(table, columns, axis, dtype):
+    if type(columns) is Tensor:
+        result = stack_matrix(columns, axis, dtype)
+        if result is not None:
+            return result
+        columns = None
+    return stack_parts(read_table(table, columns), axis, dtype)
 
 
 def stack(tensors, /, *, axis=0, dtype=None):
@@ -194,8 +302,7 @@ def stack(tensors, /, *, axis=0, dtype=None):
     Parameters
     ----------
     tensors
-        An iterable of tensors in host memory, from any frameworks. A table gives its columns, and a
-        mapping its values.
+        An iterable of tensors, from any frameworks. A table gives its columns, and a mapping its values.
     axis
         The place of the new axis in the result. For a table, 1 keeps each row a row.
     dtype
@@ -204,7 +311,8 @@ def stack(tensors, /, *, axis=0, dtype=None):
     Returns
     -------
     Tensor
-        It is on the CPU, writable, in C order and aligned to 64 bytes, so every framework can share it.
+        It is writable, in C order and aligned to 64 bytes, so every framework can share it. It is on the
+        first GPU that holds one of the tensors, or else on the CPU.
 
     Raises
     ------
@@ -213,37 +321,17 @@ def stack(tensors, /, *, axis=0, dtype=None):
     DTypeError
         If their dtypes differ and none is given, the cast is refused, or an integer does not fit.
     DeviceError
-        If the host cannot read one of them.
+        If one of them is on a device that bridge cannot copy from.
     TypeError
         If one of them is not a tensor.
     """
-    cdef Tensor tensor
-    cdef draft_t draft
-    cdef Parts parts = read_parts(tensors)
-    cdef DType wanted = choose_dtype(parts, dtype)
-    cdef DType working = wanted
-    # Elements that fill whole bytes, and are not cast, are stacked as they are.
-    if wanted.width % 8 or any([tensor.element != wanted for tensor in parts.tensors]):
-        working = unpacked(wanted)
-        parts.tensors = [
-            tensor if unpacked(tensor.element) is tensor.element
-            else copy_of(tensor, unpacked(tensor.element), host(), None)
-            for tensor in parts.tensors
-        ]
-    shape = common_shape(parts)
+    cdef Tensor result
     axis = index(axis)
-    if not -len(shape) - 1 <= axis <= len(shape):
-        raise LayoutError(
-            f"axis is {axis}, and must be from {-len(shape) - 1} to {len(shape)} for shape {shape}."
-        )
-    axis %= len(shape) + 1
-    shape = (*shape[:axis], len(parts.tensors), *shape[axis:])
-    check_lanes(shape, working, wanted)
-    start_draft(&draft, shape, host())
-    cdef Tensor result = allocate(&draft.dl, working, False)
-    fill(result, parts, axis)
-    if working is not wanted:
-        result = copy_of(result, wanted, host(), None)
+    read_columns = None if type(tensors) is list else table_reader(type(tensors))
+    if read_columns is None:
+        result = stack_parts(read_parts(tensors), axis, dtype)
+    else:
+        result = stack_table(tensors, read_columns(tensors), axis, dtype)
     record_copy("stack was called", nbytes_of(result))
     return result
 

@@ -16,6 +16,7 @@ import os
 import numpy
 
 from bridge.core.errors import FormatError
+from bridge.core.threads import thread_limit
 
 cdef extern from "copy/copy.h" nogil:
     enum:
@@ -73,14 +74,7 @@ def kernel_set():
 
 cdef int threads_for(int64_t nbytes) except -1:
     """The most that a copy may use, given the bytes that it reads and writes."""
-    if nbytes < 2 * COPY_BYTES_PER_THREAD:
-        return 1
-    setting = os.environ.get("BRIDGE_NUM_THREADS", "").strip()
-    if not setting:
-        return COPY_MAX_THREADS
-    if not setting.isdecimal() or int(setting) == 0:
-        raise ValueError(f"BRIDGE_NUM_THREADS is {setting!r}, and must be a whole number from 1 up.")
-    return min(int(setting), <int>COPY_MAX_THREADS)
+    return 1 if nbytes < 2 * COPY_BYTES_PER_THREAD else thread_limit(COPY_MAX_THREADS)
 
 
 cdef bint all_fitted(copy_status status) except -1:

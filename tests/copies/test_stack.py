@@ -33,6 +33,28 @@ def test_any_iterable_or_mapping(given):
     assert numpy.asarray(bridge.stack(given([ROW, -ROW]))).tolist() == [[0, 1, 2], [0, -1, -2]]
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("dtype", ["<i4", ">i4"])
+def test_an_iterable_that_refills_one_buffer(axis, dtype):
+    buffer = numpy.zeros(2, dtype)
+
+    def refilled():
+        for value in range(3):
+            buffer[:] = value
+            yield buffer
+
+    class Loader:
+        def __len__(self):
+            return 3
+
+        def __iter__(self):
+            return refilled()
+
+    for given in (refilled(), Loader(), map(memoryview, refilled())):
+        result = numpy.asarray(bridge.stack(given, axis=axis))
+        assert numpy.moveaxis(result, axis, 0).tolist() == [[0, 0], [1, 1], [2, 2]]
+
+
 def test_scalars_and_empty_tensors():
     assert numpy.asarray(bridge.stack([numpy.array(1.5), numpy.array(2.5)])).tolist() == [1.5, 2.5]
     assert bridge.stack([numpy.zeros((0, 3))] * 2, axis=1, dtype="float16").shape == (0, 2, 3)
@@ -76,5 +98,5 @@ def test_what_cannot_be_stacked(tensors, options, error, message):
 
 
 def test_device_memory_is_refused():
-    with pytest.raises(bridge.DeviceError, match=r"tensors\[1\]: It is on rocm"):
+    with pytest.raises(bridge.DeviceError, match=r"tensors\[1\]: Cannot copy to or from rocm"):
         bridge.stack([ROW, bridge.wrap(4096, "int64", 3, nbytes=24, device="rocm:0")])

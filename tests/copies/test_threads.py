@@ -12,6 +12,8 @@ from support.layouts import random_bits
 from support.process import output_of
 
 import bridge
+from bridge.core import threads
+from bridge.core.threads import cpus_in_quota, thread_limit
 
 pytestmark = pytest.mark.slow
 
@@ -29,12 +31,12 @@ counts_threads = pytest.mark.skipif(CPUS < 2, reason="needs Linux and two proces
 
 
 def run(code, setting=""):
-    environment = {"BRIDGE_NUM_THREADS": setting, "OPENBLAS_NUM_THREADS": "1"}
+    environment = {"BRIDGE_NUM_THREADS": setting, "OMP_NUM_THREADS": "", "OPENBLAS_NUM_THREADS": "1"}
     return output_of(PRELUDE + textwrap.dedent(code), env=environment, timeout=120)
 
 
 @counts_threads
-@pytest.mark.parametrize(("setting", "most"), [("", 8), ("1", 1), (" 2 ", 2), ("1000", 8)])
+@pytest.mark.parametrize(("setting", "most"), [("", min(8, cpus_in_quota() or 8)), ("1", 1)])
 def test_threads_start_on_first_need_and_keep_to_the_setting(setting, most):
     code = (
         "bridge.view(source[:99, :99]).copy(); print(len(workers())); copy(); copy(); print(len(workers()))"
@@ -53,7 +55,7 @@ def test_threads_keep_to_the_affinity():
         copy()
         print([os.sched_getaffinity(worker) == os.sched_getaffinity(0) for worker in workers()])
     """
-    assert run(code).split() == ["0", "[True]"]
+    assert run(code, "8").split() == ["0", "[True]"]
 
 
 @counts_threads
@@ -90,6 +92,66 @@ def test_a_fork_in_the_middle_of_another_threads_copy():
         print(statuses)
     """
     assert run(code, "2") == "{1}"
+
+
+@pytest.mark.parametrize(
+    ("ours", "openmp", "quota", "limit"),
+    [
+        ("", "", None, 8),
+        (" 2 ", "", None, 2),
+        ("1000", "", None, 8),
+        ("", "1", None, 1),
+        ("", "4,2", None, 4),
+        ("", "many", None, 8),
+        ("", "0", 3, 3),
+        ("", "6", 3, 3),
+        ("", "64", 32, 8),
+        ("5", "1", 2, 5),
+    ],
+)
+def test_the_limit_follows_the_environment(monkeypatch, ours, openmp, quota, limit):
+    monkeypatch.setenv("BRIDGE_NUM_THREADS", ours)
+    monkeypatch.setenv("OMP_NUM_THREADS", openmp)
+    monkeypatch.setattr(threads, "cpus_in_quota", lambda: quota)
+    monkeypatch.setattr(threads, "_is_worker", lambda: False)
+    assert thread_limit(8) == limit
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cpus"),
+    [
+        (None, {}, None),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "20000 100000"}, 1),
+        ("0::/a/b", {"a/b/cpu.max": "300000 100000", "cpu.max": "800000 100000"}, 3),
+        ("4:cpu,cpuacct:/docker/1", {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
+        ("4:cpu:/\n0::/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+        ("3:cpuset:/a", {"cpu/a/cpu.cfs_quota_us": "1000", "cpu/a/cpu.cfs_period_us": "1000"}, None),
+    ],
+)
+def test_the_quota_of_a_control_group(tmp_path, groups, files, cpus):
+    texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {**texts, **({"proc/self/cgroup": groups} if groups else {})}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cpus_in_quota(str(tmp_path)) == cpus
+
+
+@counts_threads
+def test_a_worker_process_and_openmps_setting_start_no_thread():
+    code = """
+        import multiprocessing
+        def count():
+            copy()
+            print(len(workers()), flush=True)
+        worker = multiprocessing.get_context("fork").Process(target=count, daemon=True)
+        worker.start()
+        worker.join()
+        os.environ["OMP_NUM_THREADS"] = "1"
+        count()
+    """
+    assert run(code).split() == ["0", "0"]
 
 
 @pytest.mark.parametrize("setting", ["0", "-1", "two", "1.5"])
