@@ -13,6 +13,7 @@ from bridge.core.storage cimport drop_t, release, storage_references, storage_re
 
 import atexit
 import gc
+import io
 import sys
 
 from bridge.core import reachability
@@ -48,7 +49,7 @@ cdef class Keeper:
     cdef PyObject *held[2]  # The references that `drop` will release.
     cdef size_t tensors  # How many tracked Tensors hold the storage.
     cdef uint64_t serial
-    cdef Watchman watchman
+    cdef GarbageDetector detector
 
     def __dealloc__(self):
         stop_tracking(<void *>self)
@@ -56,12 +57,12 @@ cdef class Keeper:
 
 @cython.final
 @cython.internal
-cdef class Watchman:
+cdef class GarbageDetector:
     """Finds the moment at which a cycle's deallocator can run.
 
     The collector first calls every `__del__` of the garbage, which may still read the tensor or save it.
     Then it takes the objects apart, and the deallocator could no longer be called. So our `__del__` rescues
-    the keeper with all that it holds, and leaves only the watchman to be taken apart, which is the signal.
+    the keeper with all that it holds, and leaves only the detector to be taken apart, which is the signal.
     Except at exit we then wait for the collection to end, by when a tensor in no cycle has gone by itself.
     """
 
@@ -73,7 +74,7 @@ cdef class Watchman:
         if self.keeper != NULL:
             suspects.append(<object>self.keeper)
             self.itself, self.has_reported = self, True
-            dismiss_watchman(<Keeper>self.keeper)
+            detach_detector(<Keeper>self.keeper)
 
     def __dealloc__(self):
         if not self.has_reported:
@@ -92,16 +93,16 @@ def _after_collection(_phase, _figures):
 cdef object after_collection = _after_collection
 
 
-cdef int post_watchman(Keeper keeper) except -1:
-    keeper.watchman = Watchman.__new__(Watchman)
-    keeper.watchman.keeper = <PyObject *>keeper
+cdef int attach_detector(Keeper keeper) except -1:
+    keeper.detector = GarbageDetector.__new__(GarbageDetector)
+    keeper.detector.keeper = <PyObject *>keeper
     return 0
 
 
-cdef void dismiss_watchman(Keeper keeper) noexcept:
-    if keeper.watchman is not None:
-        keeper.watchman.keeper = NULL
-        keeper.watchman = None
+cdef void detach_detector(Keeper keeper) noexcept:
+    if keeper.detector is not None:
+        keeper.detector.keeper = NULL
+        keeper.detector = None
 
 
 cdef inline bint only_tensors_hold(Keeper keeper) noexcept:
@@ -109,13 +110,13 @@ cdef inline bint only_tensors_hold(Keeper keeper) noexcept:
 
 
 cdef list take_suspects():
-    """Those that still have their memory. Each is watched again, in case it turns out to be in use."""
+    """Those that still have their memory. Each gets a new detector, in case it turns out to be in use."""
     cdef Keeper keeper
     cdef list remaining = []
     while suspects:
         keeper = suspects.pop()
         if keeper.storage != NULL:
-            post_watchman(keeper)
+            attach_detector(keeper)
             remaining.append(keeper)
     return remaining
 
@@ -184,7 +185,7 @@ cdef void make_empty(Tensor tensor) noexcept:
 cdef void drop_kept(void *owner) noexcept:
     cdef Keeper keeper = <Keeper>owner
     keeper.storage = NULL
-    dismiss_watchman(keeper)
+    detach_detector(keeper)
     keeper.drop(keeper.owner)
     Py_DECREF(keeper)
 
@@ -195,7 +196,7 @@ cdef int traverse_keeper(PyObject *obj, visit_t visit, void *context) noexcept:
         return 0
     cdef PyObject *references[4]
     references[0], references[1] = (<Keeper>obj).held[0], (<Keeper>obj).held[1]
-    references[2] = <PyObject *>(<Keeper>obj).watchman
+    references[2] = <PyObject *>(<Keeper>obj).detector
     references[3] = obj if only_tensors_hold(<Keeper>obj) else NULL  # The storage's reference.
     for position in range(4):
         if references[position] != NULL and not stop:
@@ -225,7 +226,7 @@ cdef int track(Tensor tensor, PyObject *held, PyObject *also_held) except -1:
     global keepers_made
     cdef storage_t *storage = tensor.storage
     cdef Keeper keeper = Keeper.__new__(Keeper)
-    post_watchman(keeper)
+    attach_detector(keeper)
     keepers_made += 1
     keeper.storage, keeper.drop, keeper.owner = storage, storage.drop, storage.owner
     keeper.held[0], keeper.held[1], keeper.serial = held, also_held, keepers_made
@@ -260,12 +261,18 @@ cdef void untrack(Tensor tensor) noexcept:
     Py_DECREF(keeper)
 
 
-def _before_exit():
-    if keepers_made:
-        from bridge.core.main_namespace import Undertaker
-
-        Undertaker(Keeper)
+def _flush_global_files():
+    """A cycle that the collector cannot see keeps the main script's files from being closed at exit."""
+    if not keepers_made:
+        return
+    for value in list(getattr(sys.modules.get("__main__"), "__dict__", {}).values()):
+        if type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            try:
+                if value.writable():
+                    value.flush()
+            except (OSError, ValueError):  # It is closed, or closing it will report the failure.
+                pass
 
 
 allow_tracking(Keeper, traverse_keeper)
-atexit.register(_before_exit)
+atexit.register(_flush_global_files)

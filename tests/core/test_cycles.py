@@ -282,8 +282,7 @@ C_CALLBACK = "ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_
         "x = wrapped()",
         "x = wrapped(); y = [x.reshape((2, 4)), memoryview(x)]",
         "gc.collect(); x = wrapped(); gc.disable()",
-        "x = bridge.to(wrapped(), 'numpy')",
-        "x = wrapped(functools.partial(free)); y = {'view': numpy.from_dlpack(x)}",
+        "x = wrapped(functools.partial(free))",
         f"x = wrapped({C_CALLBACK})",
     ],
 )
@@ -293,25 +292,11 @@ def test_a_global_tensor_is_freed_at_exit_and_files_are_flushed(tmp_path, ending
     assert (tmp_path / "written").read_text() == "buffered"
 
 
-def test_at_exit_the_variables_that_cleanup_reads_go_last(tmp_path):
-    ending = """
-def report(*_):
-    write()
-
-def write():
-    print(*(word for _ in [0]), file=log)
-
-class Closer:
-    def __del__(self):
-        print(farewell)
-
-closer = Closer()
-x = bridge.to(wrapped(report), "numpy")
-log, word, farewell = open("log", "w"), "freed", "closed"
-"""
-    finished = run_python("-c", SCRIPT + ending, cwd=tmp_path)
-    assert (finished.stdout, finished.stderr) == ("closed\n", "")
-    assert (tmp_path / "log").read_text() == "freed\n"
+@pytest.mark.parametrize("view", ["bridge.to(wrapped(), 'numpy')", "numpy.from_dlpack(wrapped())"])
+def test_files_are_flushed_although_a_global_array_hides_its_cycle(tmp_path, view):
+    others = "closed = open('other', 'wb'); closed.close(); read = open('other')"
+    assert run_python("-c", f"{SCRIPT}{others}; x = {view}", cwd=tmp_path).stderr == ""
+    assert (tmp_path / "written").read_text() == "buffered"
 
 
 def test_the_same_in_an_imported_module(tmp_path):
