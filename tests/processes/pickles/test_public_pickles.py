@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy
 import pytest
+from support.process import output_of
 
 import bridge
 
@@ -50,6 +51,15 @@ def test_errors(stored):
 def test_public_functions_and_classes(stored):
     assert {"to", "view", "load_constants", "Tensor"} <= stored["names"].keys()
     assert all(value is getattr(bridge, name) for name, value in stored["names"].items())
+
+
+def test_a_former_module_serves_a_pickle_that_imports_bridge_and_holds_no_other_name():
+    code = """
+        import pickle, sys
+        print(pickle.loads(b"cbridge.graphs.loading\\nload_inputs\\n.").__name__)
+        print(hasattr(sys.modules["bridge.graphs.loading"], "to"))
+    """
+    assert output_of(code).split() == ["load_inputs", "False"]
 
 
 def test_a_new_pickle_of_a_function_names_only_the_package():
