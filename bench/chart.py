@@ -1,13 +1,13 @@
 """Draws the twelve routes from a benchmark run: python bench/chart.py RUN.json CHART.svg"""
 
 import json
-import re
 import sys
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
+from bridge._cli.bench import TWELVE
 from bridge._cli.timing import readable
 
 NAMES = {"numpy": "NumPy", "torch": "PyTorch", "jax": "JAX", "tensorflow": "TensorFlow"}
@@ -17,10 +17,10 @@ def routes(run: Path) -> list[tuple[float, str, float]]:
     found = []
     for benchmark in json.loads(run.read_text())["benchmarks"]:
         info = benchmark["extra_info"]
-        ends = re.fullmatch(r"(\w+) to (\w+)", info["title"])
-        if ends and set(ends.groups()) <= set(NAMES):
+        ends = tuple(info["title"].split(" to "))
+        if ends in TWELVE:
             (ratio,) = info["ratios"].values()
-            found.append((ratio, " → ".join(NAMES[end] for end in ends.groups()), info["seconds"]))
+            found.append((ratio, " → ".join(NAMES[end] for end in ends), info["seconds"]))
     return sorted(found)
 
 

@@ -1,15 +1,17 @@
 """Time each route among the installed frameworks beside the target's own from_dlpack."""
 
 import argparse
+import contextlib
 import itertools
 import json
+import math
 import statistics
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Mapping
 from operator import attrgetter
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import bridge
 from bridge._cli.installed import import_frameworks
@@ -17,6 +19,8 @@ from bridge._cli.table import columns
 from bridge._cli.timing import best_seconds, readable
 
 ROUNDS = 25
+# The routes whose mean the README gives. bench/ times them by the same `contest`.
+TWELVE = tuple(itertools.permutations(("numpy", "torch", "jax", "tensorflow"), 2))
 _IMPORTERS = {
     "numpy": "from_dlpack",
     "torch": "from_dlpack",
@@ -29,15 +33,36 @@ _IMPORTERS = {
 }
 
 
-def native_call(target: str, module: ModuleType) -> tuple[str, Callable[[Any], Any]]:
-    """The statement with which the target imports `x`, and the function that it calls `from_dlpack`."""
-    statement = "from_dlpack(x.__dlpack__())" if target == "tensorflow" else "from_dlpack(x)"
-    return statement, attrgetter(_IMPORTERS[target])(module)
+class Contest(NamedTuple):
+    """Two statements that give the tensor `x` to one target, and the names that they use."""
+
+    ours: str
+    native: str
+    names: dict[str, Any]
 
 
-def sample(framework: str) -> Any:
+def _sample(framework: str) -> Any:
     """A 16 x 16 float32 tensor that every framework can share."""
-    return bridge.to(bridge.zeros((16, 16), "float32"), framework)
+    tensor = bridge.zeros((16, 16), "float32")
+    return tensor if framework == "bridge" else bridge.to(tensor, framework)
+
+
+def contest(source: str, target: str, module: ModuleType) -> Contest:
+    """The native call shares whatever it can, even constant or read-only memory, so ours is told to."""
+    x, options = _sample(source), ""
+    if bridge.explain(x, target, share_readonly=True).zero_copy:
+        options = ", copy=False, share_readonly=True" if source == "arrow" else ", copy=False"
+    names = {"to": bridge.to, "x": x}
+    with contextlib.suppress(AttributeError):  # An old release has none, and its statement then fails.
+        names["from_dlpack"] = attrgetter(_IMPORTERS[target])(module)
+    native = "from_dlpack(x.__dlpack__())" if target == "tensorflow" else "from_dlpack(x)"
+    return Contest(f"to(x, {target!r}{options})", native, names)
+
+
+def mean_ratio(ratios: Mapping[tuple[str, str], float]) -> tuple[float, int]:
+    """The geometric mean over those of the twelve routes that were timed, and their number."""
+    timed = [ratios[route] for route in TWELVE if route in ratios]
+    return statistics.geometric_mean(timed) if timed else math.nan, len(timed)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,23 +70,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _measure(source: str, target: str, module: ModuleType) -> dict[str, Any]:
-    names = {
-        "to": bridge.to,
-        "x": bridge.zeros((16, 16), "float32") if source == "bridge" else sample(source),
-    }
-    statement = f"to(x, {target!r})"
+    statement, native, names = contest(source, target, module)
     theirs: float | None = None
     try:
-        native, names["from_dlpack"] = native_call(target, module)
         ours, theirs = best_seconds([statement, native], names, ROUNDS)
-    except Exception:  # The target cannot import this itself, or this release has no from_dlpack.
+    except Exception:  # The target cannot import this itself.
         (ours,) = best_seconds([statement], names, ROUNDS)
     return {"source": source, "target": target, "bridge": ours, "native": theirs}
 
 
 def _is_usable(framework: str) -> bool:
     try:
-        bridge.view(sample(framework))
+        bridge.view(_sample(framework))
     except Exception as error:
         print(f"Left out {framework}: {error}", file=sys.stderr)
         return False
@@ -78,13 +98,15 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(results, indent=1))
         return 0
-    rows, ratios = [("from", "to", "bridge.to", "from_dlpack", "ratio")], []
+    rows, ratios = [("from", "to", "bridge.to", "from_dlpack", "ratio")], {}
     for result in results:
-        native = ("fails", "")
+        route, native = (result["source"], result["target"]), ("fails", "")
         if result["native"] is not None:
-            ratios.append(result["native"] / result["bridge"])
-            native = (readable(result["native"]), f"{ratios[-1]:.1f}x")
-        rows.append((result["source"], result["target"], readable(result["bridge"]), *native))
-    print(f"16 x 16 float32, best of {ROUNDS} interleaved rounds.\n\n{columns(rows)}\n")
-    print(f"Geometric mean of the ratios: {statistics.geometric_mean(ratios):.1f}x")
+            ratios[route] = result["native"] / result["bridge"]
+            native = (readable(result["native"]), f"{ratios[route]:.1f}x")
+        rows.append((*route, readable(result["bridge"]), *native))
+    print(f"16 x 16 float32, shared where possible, best of {ROUNDS} interleaved rounds.\n\n{columns(rows)}")
+    mean, count = mean_ratio(ratios)
+    if count:
+        print(f"\nGeometric mean of {count} routes among NumPy, PyTorch, JAX and TensorFlow: {mean:.1f}x")
     return 0

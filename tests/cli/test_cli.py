@@ -1,10 +1,12 @@
 import json
 import re
+import statistics
 
 import pytest
 
 import bridge
 from bridge._cli import bench, main, timing
+from bridge._cli.installed import import_frameworks
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +45,9 @@ def test_doctor_reports_a_route_that_changes_values(capsys, monkeypatch):
 @pytest.fixture
 def jax_takes_nothing(monkeypatch):
     convert = bridge.to
-    monkeypatch.setattr(bridge, "to", lambda x, target: 1 / 0 if target == "jax" else convert(x, target))
+    monkeypatch.setattr(
+        bridge, "to", lambda x, target, **options: 1 / 0 if target == "jax" else convert(x, target, **options)
+    )
 
 
 @pytest.mark.usefixtures("jax_takes_nothing")
@@ -76,3 +80,20 @@ def test_bench_covers_the_installed_routes(capsys, options):
         else [tuple(line.split()[:2]) for line in printed.splitlines()]
     )
     assert {("torch", "jax"), ("tensorflow", "numpy"), ("numpy", "arrow")} <= set(routes)
+
+
+def test_the_mean_of_bench_is_that_of_the_twelve_routes(capsys, monkeypatch):
+    def measure(source, target, _module):
+        native = {"numpy": 1, "torch": 2, "jax": 4, "tensorflow": 8}.get(source, 1000)
+        return {"source": source, "target": target, "bridge": 1, "native": native}
+
+    monkeypatch.setattr(bench, "_measure", measure)
+    assert main(["bench"]) == 0
+    mean = statistics.geometric_mean([1, 2, 4, 8])
+    assert re.search(f"mean of 12 routes .*: {mean:.1f}x", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(("source", "target"), bench.TWELVE)
+def test_our_side_of_each_of_the_twelve_routes_shares(source, target):
+    ours, _, names = bench.contest(source, target, import_frameworks()[0][target])
+    assert bridge.view(eval(ours, names)).data_ptr == bridge.view(names["x"]).data_ptr
