@@ -1,5 +1,10 @@
-"""Exits with views alive in every framework named, and in daemon threads. First a forked child does."""
+"""Exits with views alive in several frameworks and in daemon threads, after a forked child has done so.
 
+Each argument is one such run, and names its frameworks, joined by commas. All but the last are forks, which
+saves their imports.
+"""
+
+import importlib
 import os
 import sys
 import threading
@@ -11,7 +16,14 @@ from support.dlpack import take_over
 
 import bridge
 
-targets = sys.argv[1:]
+warnings.simplefilter("ignore")  # Python and JAX both warn of forking with threads.
+for name in sys.argv[1].split(","):
+    importlib.import_module({"arrow": "pyarrow"}.get(name, name))
+for number, run in enumerate(sys.argv[1:], 2):
+    targets = run.split(",")
+    if number == len(sys.argv) or os.fork() == 0:
+        break
+    assert os.wait()[1] == 0, run
 
 
 def owned():
@@ -42,7 +54,6 @@ for work, arguments in ((hold, [views()]), (churn, []), (churn, [])):
     threading.Thread(target=work, args=arguments, daemon=True).start()
 time.sleep(0.02)
 
-warnings.simplefilter("ignore")  # Python and JAX both warn of forking with threads.
 if "onnxruntime" in targets:
     sys.exit()  # With or without bridge, it hangs at the exit of a forked child.
 if child := os.fork():

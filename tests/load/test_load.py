@@ -1,4 +1,4 @@
-"""Each case has its own process, so that a crash or a deadlock fails only that case."""
+"""What could crash or deadlock runs in a process of its own."""
 
 import numpy
 import pytest
@@ -8,7 +8,7 @@ from support.process import output_of
 import bridge
 
 
-def test_ten_million_hand_overs_leave_nothing():
+def test_a_million_hand_overs_leave_nothing():
     code = """
         import mmap, pathlib, numpy, torch, bridge
         from bridge import to, view, wrap
@@ -25,45 +25,45 @@ def test_ten_million_hand_overs_leave_nothing():
 
         hand_over(10_000)
         before = state()
-        hand_over(2_000_000)
+        hand_over(200_000)
         print(*[new - old for new, old in zip(state(), before)])
     """
     storages, resident = map(int, output_of(code).split())
     assert storages == 0
-    assert resident < 1 << 20
+    assert resident < 1 << 20  # The smallest leak, of 16 bytes in each round, would be three times that.
 
 
-@pytest.mark.parametrize(
-    "round_trip",
-    [
-        "bridge.view(bridge.to(x, 'numpy'))",
-        "bridge.from_dlpack(numpy.from_dlpack(x))",
-        "bridge.view(numpy.frombuffer(x)[:])",
-        "bridge.view(bridge.to(x, 'torch'))",
-        "bridge.to(bridge.to(x, 'torch'), 'numpy')",
-        "bridge.view(torch.from_dlpack(x).__dlpack__())",
-    ],
-)
-def test_a_chain_of_a_million_round_trips_is_freed_on_a_small_stack(round_trip):
+ROUND_TRIPS = [
+    "bridge.view(bridge.to(x, 'numpy'))",
+    "bridge.from_dlpack(numpy.from_dlpack(x))",
+    "bridge.view(numpy.frombuffer(x)[:])",
+    "bridge.view(bridge.to(x, 'torch'))",
+    "bridge.to(bridge.to(x, 'torch'), 'numpy')",
+    "bridge.view(torch.from_dlpack(x).__dlpack__())",
+]
+
+
+def test_a_long_chain_of_round_trips_is_freed_on_a_small_stack():
+    """The stack has 10 bytes for each link, and a call takes at least 16."""
     code = f"""
-        import threading, numpy, bridge
-        if "torch" in {round_trip!r}:
-            import torch
-        calls = []
+        import threading, numpy, torch, bridge
 
-        def chain():
+        def chain(round_trip, calls):
             x = bridge.wrap(numpy.zeros(2), "float64", 2, deallocator=lambda *_: calls.append(1))
-            for _ in range(1_000_000):
-                x = {round_trip}
-            print(len(calls))
+            for _ in range(100_000):
+                x = round_trip(x)
+            print(len(calls), end=" ", flush=True)
 
         threading.stack_size(1 << 20)
-        thread = threading.Thread(target=chain)
-        thread.start()
-        thread.join()
-        print(len(calls), bridge.live_count())
+        for text in {ROUND_TRIPS}:
+            calls = []
+            print(text, end=" ", flush=True)
+            thread = threading.Thread(target=chain, args=(eval("lambda x: " + text), calls))
+            thread.start()
+            thread.join()
+            print(len(calls), bridge.live_count())
     """
-    assert output_of(code).split() == ["0", "1", "0"]
+    assert output_of(code).splitlines() == [f"{text} 0 1 0" for text in ROUND_TRIPS]
 
 
 def test_eight_threads_convert_while_jax_and_tensorflow_release_on_theirs():
