@@ -1,7 +1,8 @@
-"""Linux: hands a segment's file descriptor to whoever presents its ticket.
+"""Linux: hands a segment's file descriptor to whoever presents a claim to it.
 
 The standard library's DupFd does the same, but leaves a socket file behind a killed process, loses what is
-on its way when the sender exits, holds for ever what is never received, and needs several round trips.
+on its way when the sender exits, and needs several round trips. Named shared memory would need no courier,
+but it outlives a killed program and must fit in /dev/shm, which has 64 MB in a Docker container.
 """
 
 import contextlib
@@ -9,27 +10,30 @@ import errno
 import multiprocessing
 import multiprocessing.util
 import os
+import pickle
 import select
 import socket
-import struct
+import subprocess
 import sys
 import threading
 import time
+import warnings
+import weakref
+from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import NamedTuple
 
-from bridge._processes.channels import IsClosed, watch_current_message
+from bridge._processes import late_delivery
+from bridge._processes.late_delivery import DESCRIPTOR, LONGEST_DATAGRAM, reply
 from bridge._processes.segment import Segment
 from bridge.core.tensor import Tensor
 from bridge.core.wrap import wrap
 
-PATIENCE_AT_EXIT = 30.0
-SECONDS_BETWEEN_SWEEPS = 0.05
+_PATIENCE_AT_EXIT = 0.2
 _SECONDS_BETWEEN_LOOKS = 0.005
 _MILLISECONDS_BETWEEN_REQUESTS = 100
 # Just after a multiprocessing.Queue has pickled what it still holds, which it does at -5.
 _EXIT_PRIORITY = -6
-_LONGEST_MESSAGE = 64
-_DESCRIPTOR = struct.Struct("i")
 
 
 def _new_address() -> bytes:
@@ -44,7 +48,7 @@ def _datagram_socket(address: bytes | None) -> socket.socket:
     return endpoint
 
 
-class Ticket(NamedTuple):
+class Claim(NamedTuple):
     """Good once. Any local process can reach the address, so it is the secret that grants access."""
 
     address: bytes
@@ -55,28 +59,28 @@ class Ticket(NamedTuple):
             sender = None
             while sender != self.address:
                 self._ask_until_answered(endpoint)
-                room = socket.CMSG_LEN(_DESCRIPTOR.size)
-                reply, rights, _, sender = endpoint.recvmsg(_LONGEST_MESSAGE, room, socket.MSG_CMSG_CLOEXEC)
-                for (descriptor,) in _DESCRIPTOR.iter_unpack(rights[0][2] if rights else b""):
+                room = socket.CMSG_LEN(DESCRIPTOR.size)
+                answer, rights, _, sender = endpoint.recvmsg(LONGEST_DATAGRAM, room, socket.MSG_CMSG_CLOEXEC)
+                for (descriptor,) in DESCRIPTOR.iter_unpack(rights[0][2] if rights else b""):
                     # Once the sender has gone anyone may take its address, but nobody else knows the name.
-                    if reply == name.encode():
+                    if answer == name.encode():
                         return int(descriptor)
                     os.close(descriptor)
-        if reply == name.encode():
+        if answer == name.encode():
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         raise ConnectionRefusedError
 
     def _ask_until_answered(self, endpoint: socket.socket) -> None:
         """Asking again is how the death of the sender is noticed."""
-        replies = select.poll()
-        replies.register(endpoint, select.POLLIN)
+        answers = select.poll()
+        answers.register(endpoint, select.POLLIN)
         try:
             while True:
                 endpoint.sendto(self.secret, self.address)
-                if replies.poll(_MILLISECONDS_BETWEEN_REQUESTS):
+                if answers.poll(_MILLISECONDS_BETWEEN_REQUESTS):
                     return
         except ConnectionError:
-            if not replies.poll(0):  # It may have answered just before it went.
+            if not answers.poll(0):  # It may have answered just before it went.
                 raise
 
     def cancel(self) -> None:
@@ -85,94 +89,98 @@ class Ticket(NamedTuple):
             endpoint.sendto(self.secret, self.address)
 
 
-class _Label(NamedTuple):
-    is_closed: IsClosed | None
-    counted: Tensor  # So that live_count() includes the message.
-
-
 class _Courier:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        # A label holds no segment: without the GIL, it is freed only when the thread that made it next runs.
-        self._waiting: dict[bytes, Segment] = {}
-        self._labels: dict[bytes, _Label] = {}
-        self._needs_sweep = threading.Event()
+        self.waiting: dict[bytes, Segment] = {}
+        # These make live_count() include each message. They are kept apart from the segments, because
+        # without the GIL an object is freed only when the thread that made it next runs.
+        self._counted: dict[bytes, Tensor] = {}
+        self.pool_tasks: dict[bytes, weakref.finalize[[bytes], threading.Thread]] = {}
         self._inbox: socket.socket | None = None
         self._address = _new_address()
+        self._stop_request = os.urandom(16)
 
-    def issue(self, segment: Segment) -> Ticket:
+    def issue(self, segment: Segment) -> Claim:
         with self._lock:
             if self._inbox is None:
                 inbox = _datagram_socket(self._address)
-                threading.Thread(target=self._sweep, name="bridge sweeper", daemon=True).start()
-                threading.Thread(target=self._serve, args=(inbox,), name="bridge", daemon=True).start()
+                self._server = threading.Thread(target=self._serve, args=(inbox,), name="bridge", daemon=True)
+                self._server.start()
                 self._inbox = inbox
         secret = os.urandom(16)
-        label = _Label(watch_current_message(), wrap(b"", "uint8", 0))
-        self._waiting[secret] = segment
-        self._labels[secret] = label
-        self._needs_sweep.set()
-        return Ticket(self._address, secret)
+        self._counted[secret] = wrap(b"", "uint8", 0)
+        self.waiting[secret] = segment
+        # A Pool that is left early drops its unread tasks, and the thread that sent them goes with the Pool.
+        if (thread := threading.current_thread()).name.endswith("(_handle_tasks)"):
+            self.pool_tasks[secret] = weakref.finalize(thread, self.drop, secret)
+            self.pool_tasks[secret].atexit = False
+        return Claim(self._address, secret)
 
     def _serve(self, inbox: socket.socket) -> None:
-        while True:
-            self._answer(inbox, *inbox.recvfrom(_LONGEST_MESSAGE))
+        while (request := inbox.recvfrom(LONGEST_DATAGRAM))[0] != self._stop_request:
+            self._answer(inbox, *request)
 
     def _answer(self, inbox: socket.socket, secret: bytes, receiver: bytes | None) -> None:
-        """Opens no descriptor, so it works in a process that has none left."""
-        name, rights = b"", []
-        if (segment := self._waiting.get(secret)) is not None:
-            name = segment.name.encode()
-            rights.append((socket.SOL_SOCKET, socket.SCM_RIGHTS, _DESCRIPTOR.pack(segment.handle)))
-        try:
-            if receiver:
-                inbox.sendmsg([name], rights, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL, receiver)
-        except OSError as error:
-            if error.errno in (errno.EAGAIN, errno.ETOOMANYREFS):
-                return  # The kernel is carrying too much, and the receiver will ask again.
-        # Only now, or the process could exit before the reply has left.
-        self._drop(secret)
+        if (segment := self.waiting.get(secret)) is None:
+            reply(inbox, receiver)
+        elif reply(inbox, receiver, segment.name, segment.handle):
+            self.drop(secret)  # Only now, or the process could exit before the reply has left.
 
-    def _drop(self, secret: bytes) -> None:
-        self._labels.pop(secret, None)
-        self._waiting.pop(secret, None)
+    def drop(self, secret: bytes) -> None:
+        if (finalizer := self.pool_tasks.pop(secret, None)) is not None:
+            finalizer.detach()
+        self._counted.pop(secret, None)
+        self.waiting.pop(secret, None)
 
-    def _sweep(self) -> None:
-        while self._needs_sweep.wait():
-            time.sleep(SECONDS_BETWEEN_SWEEPS)
-            self._needs_sweep.clear()
-            self._drop_undeliverable()
-
-    def _drop_undeliverable(self) -> None:
-        by_channel: dict[IsClosed, list[bytes]] = {}
-        for secret, label in self._labels.copy().items():
-            if label.is_closed is not None:
-                by_channel.setdefault(label.is_closed, []).append(secret)
-        for is_closed, secrets in by_channel.items():
-            self._needs_sweep.set()
-            with contextlib.suppress(OSError):  # It cannot be told now.
-                for secret in secrets if is_closed() else ():
-                    self._drop(secret)
-
-    def wait_for_a_delivery(self, patience: float) -> bool:
-        """False if no message is on its way, or none is received in time, or the parent process has gone."""
-        awaited, deadline = set(self._waiting.copy()), time.monotonic() + patience
-        while awaited and time.monotonic() < deadline and not _is_orphan():
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-            if not awaited.issubset(self._waiting.copy()):
-                return True
-        return False
+    def leave_to_late_delivery(self, program: int) -> None:
+        """Passes on the socket, with the requests that are queued in it, and all that is waiting."""
+        assert self._inbox is not None
+        if getattr(sys, "frozen", False):
+            raise OSError("a frozen application has no interpreter to run")
+        self._inbox.sendto(self._stop_request, self._address)
+        self._server.join()
+        waiting = {secret: (segment.name, segment.handle) for secret, segment in self.waiting.copy().items()}
+        subprocess.run(
+            [sys.executable, "-I", "-S", late_delivery.__file__],
+            input=pickle.dumps((self._inbox.fileno(), waiting, program)),
+            pass_fds=[self._inbox.fileno(), *(descriptor for _, descriptor in waiting.values())],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            check=True,
+        )
 
     def close(self) -> None:
-        self._waiting.clear()
-        self._labels.clear()
+        for secret in list(self.waiting):
+            self.drop(secret)
         if self._inbox is not None:
             self._inbox.close()
 
 
-def _is_orphan() -> bool:
-    parent = multiprocessing.parent_process()
-    return parent is not None and not parent.is_alive()
+def issue(segment: Segment) -> Claim:
+    return _courier.issue(segment)
+
+
+def wait_for_a_delivery(patience: float) -> bool:
+    """False if no message is on its way, or none is received in time."""
+    awaited, deadline = set(_courier.waiting.copy()), time.monotonic() + patience
+    while awaited and time.monotonic() < deadline:
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        if not awaited.issubset(_courier.waiting.copy()):
+            return True
+    return False
+
+
+def _main_process(parent: BaseProcess) -> int:
+    """The id of the program's first process, which may read what a child of its child has sent."""
+    pid = parent.pid or 0
+    with contextlib.suppress(OSError):
+        while parent.name != "MainProcess":
+            above = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+            if not os.path.samefile(f"/proc/{above}/exe", "/proc/self/exe"):
+                break
+            pid = above
+    return pid
 
 
 def _in_data_loader_worker() -> bool:
@@ -181,22 +189,31 @@ def _in_data_loader_worker() -> bool:
     return data is not None and data.get_worker_info() is not None
 
 
-def issue(segment: Segment) -> Ticket:
-    return _courier.issue(segment)
-
-
-def wait_for_a_delivery(patience: float) -> bool:
-    return _courier.wait_for_a_delivery(patience)
-
-
 def _finish_deliveries() -> None:
-    """Keeps an exiting child alive for as long as its tickets are being redeemed."""
-    if multiprocessing.parent_process() is not None and not _in_data_loader_worker():
-        while wait_for_a_delivery(PATIENCE_AT_EXIT):
-            pass
+    if _in_data_loader_worker():
+        return
+    for secret in list(_courier.pool_tasks):  # Every Pool has ended by now.
+        _courier.drop(secret)
+    while wait_for_a_delivery(_PATIENCE_AT_EXIT):
+        pass
+    if not _courier.waiting:
+        return
+    loss = f"Process {os.getpid()} is exiting, and {len(_courier.waiting)} shared tensor(s) that it sent"
+    parent = multiprocessing.parent_process()
+    if parent is None or not parent.is_alive():
+        warnings.warn(f"{loss} have not been received. They are lost.", RuntimeWarning, stacklevel=1)
+        return
+    try:
+        _courier.leave_to_late_delivery(_main_process(parent))
+    except (OSError, subprocess.CalledProcessError) as error:
+        print(f"{loss} are lost, since no process could be started to keep them: {error}", file=sys.stderr)
+        sys.stdout.flush()
+        os._exit(1)  # An exception would leave the exit status at 0.
+    _start_afresh()
 
 
 def _arrange_to_finish(_owner: object = None) -> None:
+    """Before Python 3.13, a child of multiprocessing does not run what is registered with atexit."""
     multiprocessing.util.Finalize(None, _finish_deliveries, exitpriority=_EXIT_PRIORITY)
 
 
@@ -204,10 +221,11 @@ def _start_afresh() -> None:
     global _courier
     _courier.close()
     _courier = _Courier()
+    _arrange_to_finish()
 
 
 _courier = _Courier()
-os.register_at_fork(after_in_child=_start_afresh)
 _arrange_to_finish()
+os.register_at_fork(after_in_child=_start_afresh)
 # A new multiprocessing child drops the finalizers that it has inherited.
 multiprocessing.util.register_after_fork(_Courier, _arrange_to_finish)

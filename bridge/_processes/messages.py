@@ -1,4 +1,4 @@
-"""How multiprocessing sends a Tensor: as a ticket for its segment if it has one, or else by value."""
+"""How multiprocessing sends a Tensor: as a claim for its segment if it has one, or else by value."""
 
 import contextlib
 import errno
@@ -8,7 +8,6 @@ from multiprocessing import reduction  # By way of its package, or two threads c
 from typing import Any, NoReturn
 
 from bridge._processes.blocks import check_on_cpu
-from bridge._processes.channels import pool_is_receiving
 from bridge._processes.pickling import reduce_tensor
 from bridge._processes.registry import mapped
 from bridge._processes.segment import Segment
@@ -17,9 +16,9 @@ from bridge.core.tensor import Tensor
 from bridge.core.wrap import wrap
 
 if sys.platform == "linux":
-    from bridge._processes.courier import Ticket, issue, wait_for_a_delivery
+    from bridge._processes.courier import Claim, issue, wait_for_a_delivery
 else:
-    from bridge._processes.standard_tickets import Ticket, issue, wait_for_a_delivery
+    from bridge._processes.standard_claims import Claim, issue, wait_for_a_delivery
 if sys.platform != "win32":
     import resource
 
@@ -31,7 +30,10 @@ _RESERVED_DESCRIPTORS = 64
 
 
 class MissingTensor:
-    """What a Pool delivers in place of a tensor that could not be received. Any use raises the reason."""
+    """Stands for a tensor that could not be received. Any use raises the reason.
+
+    Receiving itself must not raise, or a Pool would wait for ever for that task or result.
+    """
 
     def __init__(self, reason: str) -> None:
         self._reason = reason
@@ -64,41 +66,33 @@ def reduce_for_process(tensor: Tensor) -> tuple[Callable[..., object], tuple[Any
             "short of file descriptors, so it kept none. Raise ulimit -n, or send bridge.share(x.copy())."
         )
     try:
-        ticket = issue(segment)
+        claim = issue(segment)
     except OSError as error:
         raise explained(error) from None
     offset = tensor.data_ptr - segment.address
     layout = {"strides": tensor.strides, "offset": offset, "readonly": tensor.readonly}
-    return _receive, (ticket, segment.name, segment.size, tensor.dtype.name, tensor.shape, layout)
+    return _receive, (claim, segment.name, segment.size, tensor.dtype.name, tensor.shape, layout)
 
 
 def _receive(
-    ticket: Ticket, name: str, size: int, dtype: str, shape: tuple[int, ...], layout: dict[str, Any]
+    claim: Claim, name: str, size: int, dtype: str, shape: tuple[int, ...], layout: dict[str, Any]
 ) -> Tensor | MissingTensor:
-    failure = f"Cannot receive a shared tensor of shape {shape}"
     try:
-        return wrap(_segment_for(ticket, name, size), dtype, shape, **layout)
-    except (ConnectionError, FileNotFoundError, EOFError) as error:
-        reason = (
-            f"{failure}: its sender has exited, or the message was received before, or its channel has "
-            "closed. Receive it once, while the sender runs."
-        )
-        if not pool_is_receiving():
-            raise BridgeError(reason) from error
+        return wrap(_segment_for(claim, name, size), dtype, shape, **layout)
+    except (ConnectionError, FileNotFoundError, EOFError):
+        reason = "its sender was killed, or its program has ended, or the message was received before."
     except OSError as error:
-        reason = f"{failure}: {explained(error).strerror}"
-        if not pool_is_receiving():
-            raise explained(error) from None
-    return MissingTensor(reason)
+        reason = str(explained(error).strerror)
+    return MissingTensor(f"Cannot receive a shared tensor of shape {shape}: {reason}")
 
 
-def _segment_for(ticket: Ticket, name: str, size: int) -> Segment:
+def _segment_for(claim: Claim, name: str, size: int) -> Segment:
     segment = mapped.named(name)
     if segment is not None:
         with contextlib.suppress(OSError, EOFError):  # A sender that has gone holds nothing.
-            ticket.cancel()
+            claim.cancel()
         return segment
-    segment = Segment(name, size, ticket.redeem(name))
+    segment = Segment(name, size, claim.redeem(name))
     if _is_reserved(segment.handle):
         segment.close_handle()
     return mapped.add(segment)
@@ -112,5 +106,5 @@ def _is_reserved(descriptor: int) -> bool:
     return limit != resource.RLIM_INFINITY and descriptor >= limit - min(_RESERVED_DESCRIPTORS, limit // 4)
 
 
-# Here, so that a process which only receives a shared tensor also sends it on as a ticket.
+# Here, so that a process which only receives a shared tensor also sends it on as a claim.
 reduction.ForkingPickler.register(Tensor, reduce_for_process)

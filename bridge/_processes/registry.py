@@ -9,7 +9,7 @@ from operator import itemgetter
 from bridge._processes.segment import Segment
 
 _START = itemgetter(0)
-_FEWEST_TO_SWEEP = 64
+_FEWEST_TO_PRUNE = 64
 
 
 class _Registry:
@@ -26,7 +26,7 @@ class _Registry:
         with self._lock:
             self._by_name[segment.name] = segment
             entries = self._by_address
-            if len(entries) > _FEWEST_TO_SWEEP + 2 * len(self._by_name):
+            if len(entries) > _FEWEST_TO_PRUNE + 2 * len(self._by_name):
                 entries[:] = [entry for entry in entries if entry[1]() is not None]
             # Whatever started in this range is gone, and would hide the new segment.
             covered = slice(bisect(entries, start - 1, key=_START), bisect(entries, end - 1, key=_START))

@@ -5,8 +5,10 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
-from bridge._convert.convert import as_tensor
+from bridge._convert.containers import map_leaves
+from bridge._convert.convert import to
 from bridge._processes.blocks import check_on_cpu
 from bridge._processes.messages import explained, wait_for_a_delivery
 from bridge._processes.registry import mapped
@@ -17,41 +19,62 @@ from bridge.core.tracking import record_copy
 from bridge.core.wrap import wrap
 
 _PATIENCE_FOR_A_DESCRIPTOR = 2.0
+_ALIGNMENT = 64  # What JAX and TensorFlow need in order to share.
 
 
-def share(x: object, /) -> Tensor:
-    """Put a tensor in shared memory, so that multiprocessing sends it without copying.
+def share(x: object, /) -> Any:
+    """Put tensors in shared memory, so that multiprocessing sends them without copying.
 
     Parameters
     ----------
     x
-        A tensor of any framework, on the CPU.
+        A tensor of any framework on the CPU, or a container or table of them, as for `to`.
 
     Returns
     -------
-    Tensor
-        A writable copy in C order. If `x` already lies in memory that came from `share`, the result is
-        a view of it, with its strides and its read-only flag.
+    Tensor or container
+        A writable copy in C order, or a container like `x` whose copies lie in one block. A tensor that
+        already lies in memory from `share` gives a view, with its strides and its read-only flag.
 
     Raises
     ------
     DeviceError
-        If `x` is not on the CPU.
+        If a tensor is not on the CPU.
     MemoryError
         If the machine cannot spare the memory.
     OSError
         If the process has no file descriptor left. Each block of shared memory takes one.
     TypeError
-        If `x` is not a tensor.
+        If `x` is neither a tensor nor a container.
     """
-    source = as_tensor(x)
-    check_on_cpu(source, "share")
-    if source.size == 0 or mapped.holding(source.data_ptr) is not None:
-        return source
-    shared = wrap(mapped.add(_allocate(source.nbytes)), source.dtype, source.shape)
-    copy_into(shared, source)
-    record_copy("bridge.share was called", source.nbytes)
-    return shared
+    tensors = to(x, Tensor)
+    if isinstance(tensors, Tensor):
+        return _copy_to_one_segment([tensors]).get(id(tensors), tensors)
+    leaves: list[object] = []
+    map_leaves(tensors, leaves.append)
+    copies = _copy_to_one_segment([leaf for leaf in leaves if isinstance(leaf, Tensor)])
+    return map_leaves(tensors, lambda leaf: copies.get(id(leaf), leaf))
+
+
+def _copy_to_one_segment(tensors: list[Tensor]) -> dict[int, Tensor]:
+    """By id, a copy of each tensor that has values and is not shared yet."""
+    places: dict[int, tuple[Tensor, int]] = {}
+    size = 0
+    for tensor in tensors:
+        check_on_cpu(tensor, "share")
+        if id(tensor) not in places and tensor.size and mapped.holding(tensor.data_ptr) is None:
+            offset = size + -size % _ALIGNMENT
+            places[id(tensor)] = tensor, offset
+            size = offset + tensor.nbytes
+    if not places:
+        return {}
+    segment = mapped.add(_allocate(size))
+    copies = {}
+    for key, (source, offset) in places.items():
+        copies[key] = wrap(segment, source.dtype, source.shape, offset=offset)
+        copy_into(copies[key], source)
+        record_copy("bridge.share was called", source.nbytes)
+    return copies
 
 
 def _spare_bytes() -> int:

@@ -1,7 +1,8 @@
-"""Programs of several processes. test_share_between_processes.py runs each in a fresh interpreter."""
+"""Programs of several processes. test_share_between_processes.py runs each in a process of its own."""
 
 import concurrent.futures
 import gc
+import json
 import multiprocessing
 import os
 import pickle
@@ -12,10 +13,10 @@ import time
 from multiprocessing import Pipe, Pool, Process, Queue, SimpleQueue
 
 import numpy as np
-from segments import eventually, segments_held
+from segments import eventually, late_deliverers, segments_held
 
 import bridge
-from bridge._processes import courier, messages, standard_tickets
+from bridge._processes import messages, standard_claims
 
 
 def start(target, *arguments):
@@ -90,17 +91,40 @@ def through_an_executor():
     assert values(shared) == [1, 2]
 
 
-def from_a_producer_that_has_finished():
+def from_a_producer_that_has_exited():
     queue = Queue()
-    producer = start(put_and_exit, queue, 2)
-    eventually(lambda: not queue.empty())
-    producer.join(0.2)
-    assert [values(queue.get(timeout=20)) for _ in range(2)] == [[0], [0, 1]]
-    finish(producer)
+    finish(start(put_and_exit, queue, 2))
+    assert values(queue.get(timeout=20)) == [0]
+    (deliverer,) = late_deliverers()
+    eventually(lambda: segments_held(deliverer) == (0, 1))
+    assert values(queue.get(timeout=20)) == [0, 1]
+    eventually(lambda: not late_deliverers())
+
+
+def put_a_batch_twice(queue):
+    batch = bridge.share({"x": np.arange(2), "y": np.arange(3)})
+    queue.put(batch)
+    queue.put(batch)
+
+
+def run_a_producer(queue):
+    finish(start(put_a_batch_twice, queue))
+
+
+def from_a_grandchild_that_has_exited():
+    queue = Queue()
+    child = Process(target=run_a_producer, args=(queue,))
+    child.start()
+    finish(child)
+    time.sleep(0.5)  # Long enough to be dropped, if that went by the child's exit.
+    first, second = queue.get(timeout=20), queue.get(timeout=20)
+    increment(first["y"])
+    assert (values(second["x"]), values(second["y"])) == ([0, 1], [1, 2, 3])
+    eventually(lambda: not late_deliverers())
 
 
 def from_a_parent_and_its_child_at_once():
-    """The child must serve its own tickets, and must not hold those that it was forked with."""
+    """The child must serve its own claims, and must not hold those that it was forked with."""
     ours, theirs = Pipe()
     ours.send(counted(5))
     queue = Queue()
@@ -110,22 +134,21 @@ def from_a_parent_and_its_child_at_once():
     assert theirs.recv().size == 5
 
 
-def check_sender_is_gone(receiving):
-    error = receiving.exception(20)
-    assert isinstance(error, bridge.BridgeError)
-    assert "its sender has exited" in str(error)
-
-
-def put_impatiently(queue):
-    courier.PATIENCE_AT_EXIT = 0.05
+def put_with_no_interpreter(queue):
+    sys.executable = "/missing/python"
     put_and_exit(queue, 1)
 
 
-def after_the_sender_has_given_up():
+def from_a_producer_that_cannot_keep_its_message():
     queue = Queue()
-    finish(start(put_impatiently, queue))
-    with concurrent.futures.ThreadPoolExecutor() as threads:
-        check_sender_is_gone(threads.submit(queue.get))
+    producer = start(put_with_no_interpreter, queue)
+    producer.join(20)
+    assert producer.exitcode == 1
+    assert "Cannot receive" in str(error_of(values, queue.get(timeout=20)))
+
+
+def from_a_main_process_that_exits():
+    SimpleQueue().put(counted(3))
 
 
 def send_and_sleep(connection):
@@ -157,11 +180,11 @@ def while_the_sender_is_killed():
         receiving = threads.submit(ours.recv)
         time.sleep(0.1)
         sender.kill()
-        check_sender_is_gone(receiving)
+        assert "its sender was killed" in str(error_of(values, receiving.result(20)))
 
 
 def by_the_route_of_other_systems():
-    messages.issue = standard_tickets.issue
+    messages.issue = standard_claims.issue
     through_a_queue_and_back()
     with Pool(1) as pool:
         assert values(pool.apply(counted, (2,))) == [0, 1]
@@ -263,6 +286,8 @@ def leaving_a_pool_with_tasks_on_their_way():
     for _ in range(5):
         with Pool(2) as pool:
             assert next(pool.imap(slowly_sum, [counted(3) for _ in range(30)])) == 3
+        del pool
+        gc.collect()  # The Pool and its unfinished results hold each other.
         nothing_is_held()
 
 
@@ -275,23 +300,13 @@ def leaving_a_pool_with_results_on_their_way():
     nothing_is_held()
 
 
-def dropping_a_queue():
-    for make in (Queue, SimpleQueue):
-        queue = make()
-        queue.put(counted(3))
-        eventually(lambda: not queue.empty())  # noqa: B023, F821
-        time.sleep(3 * courier.SECONDS_BETWEEN_SWEEPS)
-        assert (segments_held(), bridge.live_count()) == ((1, 1), 1)
-        del queue
-        nothing_is_held()
-
-
-def closing_the_other_end():
-    for duplex in (False, True):
-        theirs, ours = Pipe(duplex)
-        ours.send(counted(3))
-        theirs.close()
-        nothing_is_held()
+def closing_a_pool_with_tasks_on_their_way():
+    with Pool(1) as pool:
+        sums = pool.map_async(slowly_sum, [counted(3) for _ in range(10)], chunksize=1)
+        pool.close()
+        pool.join()
+    assert sums.get(20) == [3] * 10
+    nothing_is_held()
 
 
 def closing_our_end():
@@ -299,21 +314,8 @@ def closing_our_end():
         theirs, ours = Pipe(duplex)
         ours.send(counted(3))
         ours.close()
-        time.sleep(3 * courier.SECONDS_BETWEEN_SWEEPS)
         assert values(theirs.recv()) == [0, 1, 2]
         assert isinstance(error_of(theirs.recv), EOFError)
-
-
-class Fatal:
-    def __reduce__(self):
-        return os._exit, (1,)
-
-
-def to_a_process_that_dies_as_it_starts():
-    process = multiprocessing.get_context("spawn").Process(target=print, args=(Fatal(), counted(3)))
-    process.start()
-    process.join()
-    nothing_is_held()
 
 
 class Batches:
@@ -329,7 +331,7 @@ class Batches:
 
 
 def stack_and_share(samples):
-    return bridge.share(np.stack(samples))
+    return bridge.share({"x": np.stack(samples), "count": np.array(len(samples))})
 
 
 def through_a_data_loader():
@@ -337,26 +339,51 @@ def through_a_data_loader():
 
     dataset = Batches()
     loader = DataLoader(dataset, batch_size=2, num_workers=1, collate_fn=stack_and_share, timeout=60)
-    batches = [bridge.to(batch, "torch", copy=False) for batch in loader]
+    batches = [bridge.to(batch, "torch", copy=False)["x"] for batch in loader]
     assert [batch[:, 0].tolist() for batch in batches] == [[0, 1], [2, 3], [4, 5]]
     assert values(dataset.reads) == [1] * 6
     eventually(lambda: segments_held() == (4, 4))
 
+    if multiprocessing.get_start_method() != "fork":
+        return  # The rest does not depend on the method, and each new worker would import PyTorch again.
     abandoned = iter(loader)
     next(abandoned)
+    time.sleep(0.1)
     (worker,) = multiprocessing.active_children()
     del abandoned
-    finish(worker)  # The loader would have terminated a worker that waited for its batches to be read.
+    finish(worker)
+    assert not late_deliverers()  # Nobody wants the batches that it sent ahead.
 
 
 def hold_until_killed():
+    queue = Queue()
+    finish(start(put_and_exit, queue, 1))
     ours, theirs = Pipe()
     start(send_and_sleep, theirs)
     shared = ours.recv()
-    print(shared.size, flush=True)
+    print(shared.size, *late_deliverers(), flush=True)
     time.sleep(60)
 
 
+def run(scenario, method):
+    multiprocessing.set_start_method(method)
+    multiprocessing.set_forkserver_preload(["bridge", "bridge._processes.messages"])
+    globals()[scenario]()
+
+
+def launch_each_request():
+    """Forking saves each scenario the imports. It still exits as a program does."""
+    while request := sys.stdin.readline():
+        scenario, method, log = json.loads(request)
+        if os.fork() == 0:
+            os.setsid()
+            signal.alarm(120)
+            output = os.open(log, os.O_WRONLY | os.O_CREAT)
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            return run(scenario, method)
+        print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+
+
 if __name__ == "__main__":
-    multiprocessing.set_start_method(sys.argv[2])
-    globals()[sys.argv[1]]()
+    run(*sys.argv[1:]) if sys.argv[1:] else launch_each_request()

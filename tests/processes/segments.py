@@ -21,6 +21,17 @@ def segments_held(pid="self"):
     return mapped, len(descriptors_naming("memfd:/bridge-", pid))
 
 
+def late_deliverers():
+    """The processes of this session that keep the messages of senders that have exited."""
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):  # It has just ended.
+            pid = int(folder.name)
+            if os.getsid(pid) == os.getsid(0) and b"late_delivery" in (folder / "cmdline").read_bytes():
+                found.append(pid)
+    return found
+
+
 def eventually(condition):
     deadline = time.monotonic() + 20
     while not condition():

@@ -1,3 +1,4 @@
+import collections
 import concurrent.futures
 import gc
 import mmap
@@ -8,6 +9,7 @@ from multiprocessing.reduction import ForkingPickler
 
 import ml_dtypes
 import numpy as np
+import pyarrow
 import pytest
 import torch
 from segments import eventually, segments_held
@@ -77,6 +79,43 @@ def test_what_is_shared_already_is_not_copied_whichever_framework_holds_it():
     assert (arrived.data_ptr, arrived.strides) == (corner.data_ptr(), (4, 2))
 
 
+def test_a_container_lies_in_one_block_and_keeps_its_form():
+    Pair = collections.namedtuple("Pair", "ids mask")
+    tied, (maps, files) = np.arange(3, dtype="int8"), segments_held()
+    batch = {"pair": Pair(tied, torch.tensor([True])), "again": [tied], "none": np.zeros(0), "step": 7}
+    batch |= {"text": "words", "raw": b"ab", "names": np.array(["a"]), "swapped": np.arange(2, dtype=">f4")}
+    shared = bridge.share(batch)
+    assert segments_held() == (maps + 1, files + 1)
+    assert all(shared[key] is batch[key] for key in ("step", "text", "raw", "names"))
+    assert (type(shared["pair"]), shared["none"].shape) == (Pair, (0,))
+    assert shared["again"][0] is shared["pair"].ids
+    tensors = [*shared["pair"], shared["swapped"]]
+    assert [np.asarray(each).tolist() for each in sent(tensors)] == [[0, 1, 2], [True], [0, 1]]
+    assert [each.data_ptr - tensors[0].data_ptr for each in tensors] == [0, 64, 128]
+    assert batch["pair"].ids is tied
+
+
+def test_only_the_unshared_part_of_a_container_is_copied():
+    old = bridge.share(np.arange(3))
+    with bridge.track_copies() as copies:
+        kept, new = bridge.share((np.asarray(old), np.ones(2)))
+    assert (kept.data_ptr, [route.nbytes_copied for route in copies]) == (old.data_ptr, [new.nbytes])
+
+
+def test_a_table_becomes_a_dict_of_its_columns():
+    shared = sent(bridge.share(pyarrow.table({"a": [1, 2], "b": [0.5, 1.5]})))
+    assert {name: np.asarray(each).tolist() for name, each in shared.items()} == {
+        "a": [1, 2],
+        "b": [0.5, 1.5],
+    }
+
+
+@pytest.mark.parametrize("source", [[1, 2], object(), None])
+def test_what_is_neither_a_tensor_nor_a_container_is_refused(source):
+    with pytest.raises(TypeError, match="tensor"):
+        bridge.share(source)
+
+
 def test_each_of_many_segments_is_found_while_others_come_and_go():
     generator = np.random.default_rng(0)
     alive = {}
@@ -106,8 +145,9 @@ def test_a_message_is_good_once():
     message = ForkingPickler.dumps(bridge.share(np.arange(3)))
     pickle.loads(message)
     eventually(lambda: segments_held() == before)
+    missing = pickle.loads(message)
     with pytest.raises(bridge.BridgeError, match="received before"):
-        pickle.loads(message)
+        np.asarray(missing)
 
 
 def test_a_message_does_not_grow_with_the_tensor():
@@ -158,15 +198,15 @@ def test_threads_share_and_send_at_once():
         assert list(threads.map(round_trip, range(200))) == list(range(200))
 
 
-def test_only_the_secret_redeems_a_ticket():
+def test_only_the_secret_redeems_a_claim():
     shared = bridge.share(np.ones(1))
     segment = mapped.holding(shared.data_ptr)
-    ticket = courier.issue(segment)
+    claim = courier.issue(segment)
     with pytest.raises(ConnectionRefusedError):
-        ticket._replace(secret=bytes(16)).redeem(segment.name)
+        claim._replace(secret=bytes(16)).redeem(segment.name)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-        channel.sendto(b"noise" * 100, ticket.address)
-    descriptor = ticket.redeem(segment.name)
+        channel.sendto(b"noise" * 100, claim.address)
+    descriptor = claim.redeem(segment.name)
     assert os.path.sameopenfile(descriptor, segment.handle)
     os.close(descriptor)
 

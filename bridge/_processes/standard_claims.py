@@ -16,7 +16,7 @@ else:
     from multiprocessing.resource_sharer import DupFd as _duplicate
 
 
-class Ticket(NamedTuple):
+class Claim(NamedTuple):
     duplicate: Any
 
     def redeem(self, name: str) -> int:
@@ -26,8 +26,8 @@ class Ticket(NamedTuple):
         close(self.duplicate.detach())
 
 
-def issue(segment: Segment) -> Ticket:
-    return Ticket(_duplicate(segment.handle))
+def issue(segment: Segment) -> Claim:
+    return Claim(_duplicate(segment.handle))
 
 
 def wait_for_a_delivery(patience: float) -> bool:
