@@ -11,6 +11,8 @@ def import_frameworks() -> tuple[dict[str, ModuleType], dict[str, str]]:
     """By target name: the frameworks that import, and why the others do not."""
     found, missing = {}, {}
     for name, framework in BUILT_IN.items():
+        if name == "scipy":  # Its dense tensors are NumPy's.
+            continue
         module = framework.module
         try:
             if find_spec(module.partition(".")[0]) is None:

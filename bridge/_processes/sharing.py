@@ -13,7 +13,7 @@ from bridge._processes.blocks import check_on_cpu
 from bridge._processes.messages import explained, wait_for_a_delivery
 from bridge._processes.registry import mapped
 from bridge._processes.segment import Segment
-from bridge.core.copies import copy_into
+from bridge.core.batch import Copy, run_copies
 from bridge.core.tensor import Tensor
 from bridge.core.tracking import record_copy
 from bridge.core.wrap import wrap
@@ -50,10 +50,19 @@ def share(x: object, /) -> Any:
     tensors = to(x, Tensor)
     if isinstance(tensors, Tensor):
         return _copy_to_one_segment([tensors]).get(id(tensors), tensors)
-    leaves: list[object] = []
-    map_leaves(tensors, leaves.append)
-    copies = _copy_to_one_segment([leaf for leaf in leaves if isinstance(leaf, Tensor)])
+    copies = _copy_to_one_segment(_tensors_in(tensors))
     return map_leaves(tensors, lambda leaf: copies.get(id(leaf), leaf))
+
+
+def _tensors_in(container: object) -> list[Tensor]:
+    leaves = []
+
+    def note(leaf: object) -> object:
+        leaves.append(leaf)
+        return leaf
+
+    map_leaves(container, note)
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
 def _copy_to_one_segment(tensors: list[Tensor]) -> dict[int, Tensor]:
@@ -69,12 +78,14 @@ def _copy_to_one_segment(tensors: list[Tensor]) -> dict[int, Tensor]:
     if not places:
         return {}
     segment = mapped.add(_allocate(size))
-    copies = {}
-    for key, (source, offset) in places.items():
-        copies[key] = wrap(segment, source.dtype, source.shape, offset=offset)
-        copy_into(copies[key], source)
-        record_copy("bridge.share was called", source.nbytes)
-    return copies
+    copies = [
+        Copy(source, wrap(segment, source.dtype, source.shape, offset=offset))
+        for source, offset in places.values()
+    ]
+    run_copies(copies)
+    for copy in copies:
+        record_copy("bridge.share was called", copy.source.nbytes)
+    return {id(copy.source): copy.destination for copy in copies}
 
 
 def _spare_bytes() -> int:
