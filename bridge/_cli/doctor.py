@@ -3,7 +3,7 @@
 import argparse
 import json
 import platform
-import warnings
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -51,9 +51,16 @@ def _outcome(source: object, target: str, values: bytes) -> tuple[str, str]:
     return route.action, route.reason
 
 
+def _as_held_by(framework: str, values: Any) -> Any:
+    """With x64 off, JAX holds 32-bit types in place of the 64-bit ones."""
+    if framework != "jax":
+        return values
+    return values.astype(sys.modules["jax"].dtypes.canonicalize_dtype(values.dtype))
+
+
 def _trial(source: str, tensor: object, target: str, values: Any) -> Trial:
     try:
-        outcome = _outcome(tensor, target, values.tobytes())
+        outcome = _outcome(tensor, target, _as_held_by(target, values).tobytes())
     except Exception as error:
         outcome = "fail", repr(error)
     return Trial(source, target, values.dtype.name, *outcome)
@@ -70,7 +77,7 @@ def _trials(frameworks: list[str], name: str) -> Iterable[Trial]:
         if making.action == "fail":
             reason = f"no {source} tensor could be made to try it with"
             yield from (Trial(source, target, name, "untried", reason) for target in frameworks)
-        elif making.action != "refuse":
+        elif making.action != "refuse" and _as_held_by(source, values).dtype == values.dtype:
             tensor = bridge.to(values, source)
             yield from (_trial(source, tensor, target, values) for target in frameworks)
 
@@ -119,9 +126,7 @@ def run(arguments: argparse.Namespace) -> int:
     doctor_cuda.prepare_environment()
     found, missing = import_frameworks()
     versions = {"python": platform.python_version(), **{name: found[name].__version__ for name in found}}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*jax_enable_x64")
-        trials = [trial for name in DTYPES for trial in _trials(list(found), name)]
+    trials = [trial for name in DTYPES for trial in _trials(list(found), name)]
     adapters = {name: _routes_of(name) for name in found}
     cuda = doctor_cuda.examine(found)
     if arguments.json:

@@ -26,6 +26,7 @@ def test_doctor_tries_every_route(capsys):
     )
     assert actions["torch", "tensorflow", "bfloat16"] == "share"
     assert actions["jax", "mlx", "float32"] == "copy"
+    assert (actions["numpy", "jax", "int64"], actions["jax", "torch", "int32"]) == ("copy", "copy")
     assert actions["numpy", "arrow", "complex64"] == "refuse"
     assert report["adapters"]["tensorflow"] == {"read": "C API (private)", "receive": "C API (private)"}
     assert not any("fails" in str(routes) for routes in report["adapters"].values())

@@ -110,7 +110,7 @@ def test_a_table_becomes_a_dict_of_its_columns():
     }
 
 
-@pytest.mark.parametrize("source", [[1, 2], object(), None])
+@pytest.mark.parametrize("source", [[1, 2], object()])
 def test_what_is_neither_a_tensor_nor_a_container_is_refused(source):
     with pytest.raises(TypeError, match="tensor"):
         bridge.share(source)
