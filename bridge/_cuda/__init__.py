@@ -1,1 +1,4 @@
-"""Private. The back end for CUDA's device, pinned and managed memory."""
+"""The core's device interface for CUDA: the driver, streams, memory, kernels and moves.
+
+It may import `bridge.core` alone, and names no framework.
+"""

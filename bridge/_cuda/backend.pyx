@@ -2,20 +2,17 @@
 cimport cython
 from libc.stdint cimport uintptr_t
 
-from bridge._cuda cimport driver, handover, interface
-from bridge._cuda.abi cimport STREAM_LEGACY
-from bridge._cuda.driver cimport gpu_at, has_driver
+from bridge._cuda cimport driver, handover, interface, transfers
+from bridge._cuda.abi cimport HAS_CONCURRENT_MANAGED_ACCESS, STREAM_LEGACY
+from bridge._cuda.driver cimport device_has, gpu_at, has_driver
 from bridge._cuda.leases cimport add_lease
 from bridge._cuda.memory cimport attach_memory
 from bridge._cuda.streams cimport (
     Stream, current_stream, index_of, legacy_stream, order, parse_stream, producer_stream_of, stream_of,
 )
-from bridge._cuda.transfers cimport copy_to
-from bridge.core.abi cimport DL_CPU, DL_CUDA_HOST, DL_CUDA_MANAGED, DLDevice, DLTensor, layout_reach
+from bridge.core.abi cimport DL_CPU, DL_CUDA_HOST, DL_CUDA_MANAGED, DLDevice
 from bridge.core.backend cimport Backend
-from bridge.core.device cimport host
-from bridge.core.dtype cimport as_dtype
-from bridge.core.tensor cimport Tensor, derive, draft_t, measure, start_draft
+from bridge.core.tensor cimport Tensor
 
 from bridge._cuda.driver import NotNowError
 from bridge.core.errors import DeviceError
@@ -33,22 +30,20 @@ cdef class CudaBackend(Backend):
     cdef int current_index(self) except -1:
         return driver.current_index()
 
+    cdef bint shares_with_host(self, DLDevice device) except -1:
+        # Without concurrent access, the host faults on managed memory whenever any kernel is running.
+        if device.device_type != DL_CUDA_MANAGED or not has_driver():
+            return True
+        return device_has(device.device_id, HAS_CONCURRENT_MANAGED_ACCESS)
+
     cdef int allocate(self, Tensor tensor, bint zeroed) except -1:
         return attach_memory(tensor, zeroed)
 
-    cdef Tensor copy(self, Tensor tensor, DLDevice destination, object stream):
-        return copy_to(tensor, destination, None if stream is UNORDERED else stream)
+    cdef int run(self, list copies) except -1:
+        return transfers.run(copies)
 
-    cdef Tensor mirror_on_host(self, Tensor tensor):
-        cdef layout_reach reach
-        cdef draft_t draft
-        measure(&tensor.dl, tensor.element, &reach)
-        start_draft(&draft, reach.before + reach.after, tensor.dl.device)
-        draft.dl.data = <char *>tensor.dl.data - reach.before
-        cdef Tensor span = copy_to(derive(tensor, &draft.dl, as_dtype("uint8")), host(), None)
-        cdef DLTensor mirrored = tensor.dl
-        mirrored.data, mirrored.device = <char *>span.dl.data + reach.before, host()
-        return derive(span, &mirrored, tensor.element)
+    cdef int stack(self, Tensor result, list tensors, int axis) except -1:
+        return transfers.stack(result, tensors, axis)
 
     cdef int written_on(self, Tensor tensor, uintptr_t stream) except -1:
         return handover.written_on(tensor, stream, None)
@@ -65,6 +60,11 @@ cdef class CudaBackend(Backend):
         return stream_of(handle, owner, index) if chosen is None else chosen
 
     cdef int wait_on_host(self, Tensor tensor) except -1:
+        if tensor.count and not self.shares_with_host(tensor.dl.device):
+            raise DeviceError(
+                f"The host cannot use memory on {tensor.device} in place, because that GPU has no concurrent "
+                "managed access. Copy it with bridge.to(x, 'numpy')."
+            )
         return handover.wait_on_host(tensor)
 
     cdef int order_before(self, Tensor tensor, object stream) except -1:
@@ -78,9 +78,10 @@ cdef class CudaBackend(Backend):
             return handover.unordered(tensor)
         if stream is not None:
             return handover.on_stream(tensor, <Stream?>stream)
-        handover.wait_on_host(tensor)
         if device.device_type in (DL_CPU, DL_CUDA_HOST):
+            self.wait_on_host(tensor)
             return tensor
+        handover.wait_on_host(tensor)
         return handover.on_unknown_stream(tensor, device.device_id)
 
     cdef Tensor for_dlpack_consumer(self, Tensor tensor, object stream, DLDevice device):
@@ -92,10 +93,11 @@ cdef class CudaBackend(Backend):
         if stream is not None:
             return tensor if consumer is None else handover.on_stream(tensor, consumer)
         # A consumer on the host names no stream, and takes managed memory as it is.
-        if device.device_type in (DL_CPU, DL_CUDA_HOST, DL_CUDA_MANAGED):
-            handover.wait_on_host(tensor)
         if device.device_type in (DL_CPU, DL_CUDA_HOST):
+            self.wait_on_host(tensor)
             return tensor
+        if device.device_type == DL_CUDA_MANAGED:
+            self.wait_on_host(tensor)
         return handover.on_stream(tensor, legacy_stream(device.device_id))
 
     cdef Tensor outliving_call(self, Tensor tensor, object stream):

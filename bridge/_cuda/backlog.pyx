@@ -1,11 +1,11 @@
 """Memory that its last view has let go of, held until an event has happened.
 
-`defer` runs inside deleters: on any thread, and within any other code, even this module's. So it
-never waits for a lock, and holders are dropped only after the lock has been released.
+`defer` and `leave_to_reaper` run inside deleters, and so within any other code, even this module's.
+They never wait for a lock, and holders are dropped only after the lock has been released.
 """
 cimport cython
 
-from bridge._cuda.driver cimport has_driver, within
+from bridge._cuda.driver cimport has_driver, vouch_for_thread, within
 from bridge._cuda.events cimport Event
 
 import atexit
@@ -31,7 +31,7 @@ cdef class Entry:
     cdef object holder
     cdef object address
     cdef int64_t nbytes
-    cdef object event  # An Event or a Sweep.
+    cdef object event  # An Event or a DeviceWait.
     cdef object lane
 
 
@@ -44,6 +44,7 @@ cdef class Block:
 
 
 cdef object arrivals = deque()
+cdef object left_to_reaper = deque()
 cdef object lock = threading.Lock()
 # The lock guards these four. Within a lane events happen in order, so only its first is queried.
 cdef dict lanes = {}
@@ -68,6 +69,14 @@ cdef int defer(holder, uintptr_t address, int64_t nbytes, event, lane) except -1
             admit_arrivals()
         finally:
             lock.release()
+    return 0
+
+
+cdef int leave_to_reaper(release) except -1:
+    """Has `release` called soon, for a deleter whose own thread may not call the driver."""
+    left_to_reaper.append(release)
+    if wakeups.empty():
+        wakeups.put(None)
     return 0
 
 
@@ -129,13 +138,21 @@ cdef list take_finished():
 
 cdef int collect() except -1:
     # The deallocators run in the block too, since a free at this arbitrary moment could spoil a capture.
+    vouch_for_thread()
     with within(NULL):
+        while left_to_reaper:
+            try:
+                release = left_to_reaper.popleft()
+            except IndexError:
+                break  # Another thread took it.
+            release()
+            del release
         take_finished()
     return 0
 
 
 cdef inline Py_ssize_t waiting() except -1:
-    return entry_count + len(arrivals)
+    return entry_count + len(arrivals) + len(left_to_reaper)
 
 
 cdef int catch_up() except -1:
@@ -153,15 +170,21 @@ cdef bint has_room_for(uintptr_t address) except -1:
     return len(blocks) <= FEW_BLOCKS or total_bytes <= MOST_BYTES or address in blocks
 
 
-cdef int make_room(uintptr_t address) except -1:
-    """Call before taking on memory that may be deferred later, since a deleter must not wait."""
+cdef int expect_release() except -1:
+    """Call before making anything whose deleter needs the driver."""
     global reaper
+    vouch_for_thread()
     if reaper is None and not exiting:
         reaper = threading.Thread(target=_reap, name="bridge-cuda-reaper", daemon=True)
         try:
             reaper.start()
         except RuntimeError:
             reaper = None  # Python is shutting down, or is out of threads. A full backlog still collects.
+    return 0
+
+
+cdef int make_room(uintptr_t address) except -1:
+    """Call before taking on memory that may be deferred later, so that its deleter need not wait."""
     while not has_room_for(address):
         catch_up()
     return 0
@@ -169,14 +192,15 @@ cdef int make_room(uintptr_t address) except -1:
 
 cpdef int drain() except -1:
     """Waits until everything that was deferred has gone back to its producer."""
-    while waiting():
-        catch_up()
-    with reaping:  # The reaper may have taken the last of it, and not have let go yet.
-        return 0
+    while True:
+        while waiting():
+            catch_up()
+        with reaping:  # The reaper may have taken the last of it, and not have finished yet.
+            if not waiting():
+                return 0
 
 
 def _reap():
-    # It queries events and never touches a stream, on which a capture may begin at any moment.
     while not exiting:
         wakeups.get()
         while waiting() and not exiting and has_driver():

@@ -4,7 +4,7 @@ cimport cython
 from bridge._cuda.abi cimport (
     CAPTURE_RELAXED, DRIVER_FIRST_CAPTURE_ERROR, DRIVER_LAST_CAPTURE_ERROR, DRIVER_NOT_PERMITTED,
     DRIVER_OUT_OF_MEMORY, DRIVER_SYMBOLS, MEMORY_ON_HOST, POINTER_DEVICE_ORDINAL, POINTER_IS_MANAGED,
-    POINTER_MEMORY_TYPE, STREAM_NON_BLOCKING,
+    POINTER_MEMORY_TYPE, STREAM_NON_BLOCKING, cu_stream,
 )
 from bridge.core.abi cimport DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED
 from bridge.core.device cimport host
@@ -15,6 +15,10 @@ import sys
 import threading
 
 from bridge.core.errors import DeviceError
+
+cdef extern from *:
+    "static _Thread_local int is_vouched_for;"
+    bint is_vouched_for
 
 LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
@@ -31,7 +35,7 @@ cdef object is_finalizing = sys.is_finalizing
 
 
 class NotNowError(DeviceError):
-    """The call is not allowed at this moment: during graph capture, or inside a host function."""
+    """The call is not allowed at this moment, as during graph capture."""
 
 
 def use_library(library):
@@ -97,6 +101,17 @@ cdef bint can_clean_up() except -1:
     return state == LOADED and not is_finalizing()
 
 
+cdef void vouch_for_thread() noexcept:
+    """Notes that this thread is not the driver's own: it is ours, or a user has asked for CUDA work on it."""
+    global is_vouched_for
+    is_vouched_for = True
+
+
+cdef bint thread_may_call_driver() noexcept:
+    """For deleters. Any other thread may be inside a stream's host function, where a call can deadlock."""
+    return is_vouched_for
+
+
 def _after_fork():
     global loading
     loading = threading.RLock()
@@ -135,7 +150,7 @@ cdef int check(cu_result status, str action) except -1:
 @cython.final
 cdef class Gpu:
     def __cinit__(self):
-        self.spare_events, self.gates = [], {}
+        self.kernels, self.spare_events, self.wait_only_streams = {}, [], {}
 
 
 cdef Gpu gpu_at(int index):
@@ -186,6 +201,15 @@ cdef list active_indices():
         if active:
             indices.append(index)
     return indices
+
+
+cdef bint device_has(int index, unsigned attribute) except -1:
+    cdef int handle = gpu_at(index).handle, answer = 0
+    cdef cu_result status
+    with nogil:
+        status = cu.DeviceGetAttribute(&answer, attribute, handle)
+    check(status, "ask about a device")
+    return answer != 0
 
 
 cpdef int current_index() except -1:
@@ -255,26 +279,29 @@ cdef Within within(cu_context context):
     return block
 
 
-@cython.final
-@cython.no_gc
-cdef class ScratchStream:
-    """A stream that waits for no other. Its queued work still runs after it has gone."""
-
-    def __dealloc__(self):
-        if self.handle == NULL or not can_clean_up():
-            return
-        try:
-            with within(self.context), nogil:
-                cu.StreamDestroy(self.handle)
-        except DeviceError:
-            pass  # It went with its context.
-
-
-cdef ScratchStream scratch_stream(cu_context context):
-    cdef ScratchStream stream = ScratchStream.__new__(ScratchStream)
+cdef uintptr_t create_stream(int index) except 0:
+    """A stream that waits for no other."""
+    cdef cu_stream stream = NULL
     cdef cu_result status = 0
-    stream.context = context
-    with within(context), nogil:
-        status = cu.StreamCreate(&stream.handle, STREAM_NON_BLOCKING)
+    with within(primary_context(index)), nogil:
+        status = cu.StreamCreate(&stream, STREAM_NON_BLOCKING)
     check(status, "create a stream")
-    return stream
+    return <uintptr_t>stream
+
+
+cdef int destroy_stream(uintptr_t handle, int index) except -1:
+    """Its queued work still runs."""
+    try:
+        with within(primary_context(index)), nogil:
+            cu.StreamDestroy(<cu_stream>handle)
+    except DeviceError:
+        pass  # It went with its context.
+    return 0
+
+
+cpdef int wait_for_device(int index) except -1:
+    """The last resort, since it invalidates a graph capture there. The driver promises no other way."""
+    cdef cu_result status = 0
+    with within(primary_context(index)), nogil:
+        status = cu.CtxSynchronize()
+    return check(status, "wait for a device")

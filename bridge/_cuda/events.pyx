@@ -6,11 +6,16 @@ from bridge._cuda.abi cimport (
     DRIVER_FIRST_CAPTURE_ERROR, DRIVER_INVALID_CONTEXT, DRIVER_NOT_READY, EVENT_UNTIMED, STREAM_LEGACY,
     STREAM_PER_THREAD, cu_result,
 )
-from bridge._cuda.driver cimport can_clean_up, check, cu, spare_events_of, within
+from bridge._cuda.driver cimport (
+    can_clean_up, check, cu, spare_events_of, thread_may_call_driver, vouch_for_thread, within,
+)
 
 from bridge.core.errors import DeviceError
 
 ctypedef cu_result (*step_t)(cu_event, cu_stream) noexcept nogil
+
+# (context, handle) of each event that has yet to be destroyed.
+cdef list unwanted = []
 
 
 cdef cu_result ask_capture(cu_event _event, cu_stream stream) noexcept nogil:
@@ -54,6 +59,19 @@ cdef cu_result in_context(cu_context context, step_t step, cu_event event, cu_st
     return status
 
 
+cdef int destroy_unwanted() except -1:
+    cdef uintptr_t context, handle
+    while True:
+        try:
+            context, handle = unwanted.pop()
+            with within(<cu_context>context), nogil:
+                cu.EventDestroy(<cu_event>handle)
+        except IndexError:
+            return 0
+        except DeviceError:
+            pass  # It went with its context.
+
+
 @cython.final
 @cython.no_gc
 @cython.freelist(8)
@@ -65,11 +83,9 @@ cdef class Event:
         if self.spares is not None:
             self.spares.append(<uintptr_t>self.handle)
         elif can_clean_up():
-            try:
-                with within(self.context), nogil:
-                    cu.EventDestroy(self.handle)
-            except DeviceError:
-                pass  # It went with its context.
+            unwanted.append((<uintptr_t>self.context, <uintptr_t>self.handle))
+            if thread_may_call_driver():
+                destroy_unwanted()
 
     cdef bint has_happened(self) except -1:
         """Call it in a `within` block, or it would invalidate another thread's capture."""
@@ -101,6 +117,7 @@ cdef Event new_event(cu_context context):
             return event
         except IndexError:
             pass
+    vouch_for_thread()
     with within(context), nogil:
         status = cu.EventCreate(&event.handle, EVENT_UNTIMED)
     check(status, "create an event")

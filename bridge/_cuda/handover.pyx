@@ -1,6 +1,7 @@
 """Hand-over: a consumer waits for the producer's stream, and the producer's memory for the consumer's."""
+from bridge._cuda.abi cimport cu_stream
 from bridge._cuda.driver cimport (
-    ScratchStream, active_indices, device_at, has_driver, primary_context, scratch_stream,
+    active_indices, create_stream, destroy_stream, device_at, has_driver, primary_context,
 )
 from bridge._cuda.events cimport record_stream
 from bridge._cuda.leases cimport lease_to_device, lease_to_stream
@@ -8,7 +9,8 @@ from bridge._cuda.streams cimport (
     index_of, legacy_stream, no_stream, order, producer_stream_of, set_producer_stream, stream_of,
 )
 from bridge.core.abi cimport DL_CPU, DL_CUDA
-from bridge.core.tensor cimport STREAM_ORDERED, address_of, derive
+from bridge.core.dtype cimport DType
+from bridge.core.tensor cimport STREAM_ORDERED, address_of, derive, draft_t, start_draft
 
 from bridge.core.errors import DeviceError
 
@@ -42,10 +44,23 @@ def from_scheduler(export, int index, bint is_written, pool_stream):
 
 cdef Tensor export_with_event(export, Stream ready):
     # The consumer is not known yet. On a stream that has no other work, an event follows this tensor alone.
-    cdef ScratchStream stream = scratch_stream(primary_context(ready.index))
-    tensor = export(<uintptr_t>stream.handle)
-    ready.last_seen = record_stream(stream.handle, stream.context)
+    cdef uintptr_t handle = create_stream(ready.index)
+    try:
+        tensor = export(handle)
+        ready.last_seen = record_stream(<cu_stream>handle, primary_context(ready.index))
+    finally:
+        destroy_stream(handle, ready.index)
     return tensor
+
+
+def as_destination(Tensor block not None, shape, DType element not None):
+    """The start of a block that a framework has allocated for us, and so does not hold constant."""
+    cdef draft_t draft
+    start_draft(&draft, shape, block.dl.device)
+    draft.dl.data = <void *>address_of(block)
+    cdef Tensor destination = derive(block, &draft.dl, element)
+    destination.flags = 0
+    return destination
 
 
 cdef Tensor new_view(Tensor tensor):

@@ -8,18 +8,19 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t, uintptr_t
 
 from bridge._cuda.abi cimport STREAM_PER_THREAD
-from bridge._cuda.backlog cimport defer, make_room
-from bridge._cuda.driver cimport can_clean_up, has_driver, primary_context, within
+from bridge._cuda.backlog cimport defer, expect_release, leave_to_reaper, make_room
+from bridge._cuda.driver cimport (
+    can_clean_up, has_driver, primary_context, thread_may_call_driver, wait_for_device, within,
+)
 from bridge._cuda.events cimport Event
 from bridge._cuda.streams cimport legacy_stream, order, producer_stream_of, set_producer_stream
-from bridge._cuda.whole_device cimport wait_for_device
 from bridge.core.storage cimport adopt, release, storage_retain, storage_t
 from bridge.core.tensor cimport STREAM_ORDERED, address_of, nbytes_of
 
 from collections import deque
 
+from bridge._cuda.device_waits import next_device_wait
 from bridge._cuda.driver import NotNowError
-from bridge._cuda.sweeps import next_sweep
 from bridge.core.errors import DeviceError
 
 # Past so many on one Tensor, a single lease to the whole device takes the place of further ones.
@@ -62,8 +63,8 @@ cdef class Lease:
                 return 0
         return defer(self, self.address, self.nbytes, event, (self.index, stream.handle, id(stream.thread)))
 
-    cdef int defer_until_swept(self) except -1:
-        return defer(self, self.address, self.nbytes, next_sweep(self.index), self.index)
+    cdef int defer_for_device(self) except -1:
+        return defer(self, self.address, self.nbytes, next_device_wait(self.index), self.index)
 
     cdef bint end(self) except -1:
         """False if it had to be postponed."""
@@ -73,18 +74,22 @@ cdef class Lease:
             if self.returns_to is not None:
                 self.return_now(stream)
             elif stream is None:
-                self.defer_until_swept()
+                self.defer_for_device()
             else:
                 self.defer_if_busy(stream)
         except (NotNowError, MemoryError):
             postponed.append(self)
             return False
         except DeviceError:
-            self.defer_until_swept()  # The error may be this stream's alone.
+            self.defer_for_device()  # The error may be this stream's alone.
         except BaseException:
             postponed.append(self)
             raise
         return True
+
+    def __call__(self):
+        if self.end():
+            retry_postponed()
 
 
 cdef void drop_lease(void *owner) noexcept:
@@ -92,7 +97,11 @@ cdef void drop_lease(void *owner) noexcept:
     if has_driver() and not can_clean_up():
         return  # The device may still be reading, so the memory stays held until the process ends.
     Py_DECREF(lease)
-    if has_driver() and lease.end():
+    if not has_driver():
+        return
+    if not thread_may_call_driver():
+        leave_to_reaper(lease)
+    elif lease.end():
         retry_postponed()
 
 
@@ -119,6 +128,7 @@ cdef Lease new_lease(Tensor tensor, Stream stream, int index):
     lease.stream, lease.index = stream, index
     lease.returns_to = producer_stream_of(tensor).returns_to if earlier is None else earlier.returns_to
     primary_context(index)  # A missing device is an error now, and not in the deleter.
+    expect_release()
     if lease.returns_to is None:
         make_room(lease.address)
     return lease

@@ -2,15 +2,18 @@
 cimport cython
 
 from bridge._cuda.abi cimport STREAM_LEGACY, STREAM_PER_THREAD, cu_result
-from bridge._cuda.driver cimport check, cu, current_index, gpu_at, has_driver, primary_context, within
+from bridge._cuda.driver cimport (
+    check, cu, current_index, gpu_at, has_driver, primary_context, wait_for_device, within,
+)
 from bridge._cuda.events cimport check_not_capturing, record_stream
-from bridge._cuda.whole_device cimport wait_for_device
 from bridge.core.abi cimport DL_CUDA_HOST
 
 import threading
 
 from bridge._cuda.driver import NotNowError
-from bridge._cuda.foreign import Gate, owner_of, reported_handle, still_reports, streams_in_use
+from bridge._cuda.framework_streams import (
+    WaitOnlyStream, owner_of, reported_handle, still_reports, streams_in_use,
+)
 from bridge.core.errors import DeviceError
 from bridge.core.pointers import address_in
 
@@ -95,7 +98,7 @@ cdef class Stream:
 
     cdef Stream for_release(self):
         """Where the work of a consumer that named this stream can be found later. None if nowhere."""
-        if type(self.owner) is Gate:
+        if type(self.owner) is WaitOnlyStream:
             handle = self.owner.find_work_stream()
             return None if handle is None else stream_of(handle, self, self.index)
         return self if self.lasts() or self.handle == STREAM_PER_THREAD else None
@@ -125,21 +128,21 @@ cdef Stream current_stream(int index):
     """The first stream that a framework has made current on this thread, or else the legacy one."""
     if has_driver():
         for handle, owner in streams_in_use(index):
-            if handle > STREAM_LEGACY and type(owner) is not Gate:
+            if handle > STREAM_LEGACY and type(owner) is not WaitOnlyStream:
                 return stream_of(handle, owner, index)
     return legacy_stream(index)
 
 
 cdef Stream recognise(handle, int index):
     """DLPack passes a bare number, but it is usually a stream that some framework has in use."""
-    gates = gpu_at(index).gates
-    if (gate := gates.get(handle)) is not None:
-        return gate
+    wait_only = gpu_at(index).wait_only_streams
+    if (known := wait_only.get(handle)) is not None:
+        return known
     for candidate, owner in streams_in_use(index):
         if candidate == handle:
             stream = stream_of(handle, owner, index)
-            if type(owner) is Gate:
-                gates[handle] = stream
+            if type(owner) is WaitOnlyStream:
+                wait_only[handle] = stream
             return stream
     return stream_of(handle, None, index)
 

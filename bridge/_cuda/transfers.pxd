@@ -1,6 +1,5 @@
-from bridge._cuda.streams cimport Stream
-from bridge.core.abi cimport DLDevice
 from bridge.core.tensor cimport Tensor
 
 
-cdef Tensor copy_to(Tensor tensor, DLDevice device, Stream consumer)
+cdef int run(list copies) except -1
+cdef int stack(Tensor result, list tensors, int axis) except -1

@@ -11,8 +11,6 @@ cdef class Backend:
     cdef int allocate(self, Tensor tensor, bint zeroed) except -1
     cdef int run(self, list copies) except -1
     cdef int stack(self, Tensor result, list tensors, int axis) except -1
-    cdef Tensor copy(self, Tensor tensor, DLDevice destination, object stream)
-    cdef Tensor mirror_on_host(self, Tensor tensor)
     cdef int written_on(self, Tensor tensor, uintptr_t stream) except -1
     cdef object consumer_stream(self, object stream, object target_stream, DLDevice device)
     cdef int wait_on_host(self, Tensor tensor) except -1

@@ -40,14 +40,6 @@ cdef class Backend:
         """Copies each of `tensors` to its place along `axis` of a new result, whose elements fill bytes."""
         raise NotImplementedError
 
-    cdef Tensor copy(self, Tensor tensor, DLDevice destination, object stream):
-        """The values in new C-order memory. Either end may be the host."""
-        raise NotImplementedError
-
-    cdef Tensor mirror_on_host(self, Tensor tensor):
-        """The same description, on a host copy of all the bytes that it spans."""
-        raise NotImplementedError
-
     cdef int written_on(self, Tensor tensor, uintptr_t stream) except -1:
         """Notes the producer's stream on a tensor that has just been read."""
         raise NotImplementedError

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from bridge.core.abi cimport DL_CPU, DLTensor, layout_reach
 from bridge.core.allocate cimport allocate
-from bridge.core.backend cimport backend_of
+from bridge.core.backend cimport Backend, backend_of
 from bridge.core.casts cimport check_cast, check_lanes, is_cast, unpacked
 from bridge.core.copies cimport (
     allocate_like, check_movable, copy_of, draft_as, engine_fills, fill, refuse_values, retyped, same_storage,
@@ -20,7 +20,7 @@ from bridge.core.tensor cimport (
     PENDING, READ_ONLY, derive, describe, draft_t, is_c_order, measure, nbytes_of, start_draft,
 )
 
-from bridge.core.errors import DeviceError, FormatError, LayoutError
+from bridge.core.errors import FormatError, LayoutError
 
 cdef enum:
     PART_BYTES = 4 << 20  # What is read at a time where the engine cannot do all the work.
@@ -49,28 +49,17 @@ cdef class Copy:
         self.keep_finite, self.label = keep_finite, label
 
 
-cdef Tensor copy_with_backend(Tensor tensor, DType wanted, DLDevice device, stream):
-    if tensor.flags & PENDING:
-        tensor = copy_of(tensor, wanted, host(), None)
-    if is_cast(tensor.element, wanted):
-        if tensor.dl.device.device_type != DL_CPU:
-            tensor = copy_of(tensor, tensor.element, host(), None)
-        tensor = copy_of(tensor, wanted, host(), None)
-        if device.device_type == DL_CPU:
-            return tensor
-    elif not same_storage(tensor.element, wanted) or (wanted.width % 8 and not is_c_order(tensor)):
-        # Only the host can address single bits.
-        if tensor.dl.device.device_type != DL_CPU:
-            tensor = backend_of(tensor.dl.device).mirror_on_host(tensor)
-        tensor = copy_of(tensor, wanted, host(), None)
-        if device.device_type == DL_CPU:
-            return tensor
-    backend = backend_of(device if tensor.dl.device.device_type == DL_CPU else tensor.dl.device)
-    return retyped(backend.copy(tensor, device, stream), wanted)
-
-
 cdef int run_on_devices(list copies) except -1:
-    raise DeviceError("A device's copies must come from plan_copy.")
+    cdef Copy copy
+    cdef Backend backend
+    cdef dict batches = {}
+    for copy in copies:
+        device = copy.destination.dl.device
+        backend = backend_of(copy.source.dl.device if device.device_type == DL_CPU else device)
+        batches.setdefault(backend, []).append(copy)
+    for backend, batch in batches.items():
+        backend.run(batch)
+    return 0
 
 
 cdef Copy new_copy(Tensor source, DType wanted, DLDevice device, stream):
@@ -94,8 +83,6 @@ cdef Copy new_copy(Tensor source, DType wanted, DLDevice device, stream):
     if source.dl.device.device_type != DL_CPU or device.device_type != DL_CPU:
         check_movable(source.dl.device)
         check_movable(device)
-        copy.source = copy.destination = copy_with_backend(source, wanted, device, stream)
-        return copy
     draft_as(&draft, source, wanted)
     draft.dl.device = device
     copy.source, copy.destination = source, allocate(&draft.dl, wanted, False)

@@ -9,7 +9,7 @@ from stand_in import Driver
 import bridge
 from bridge import _frameworks
 from bridge._cli.doctor_cuda import prepare_environment
-from bridge._cuda import backlog, leases
+from bridge._cuda import backlog, leases, ring
 from bridge._cuda.driver import spare_events, use_library
 
 prepare_environment()
@@ -21,8 +21,9 @@ def in_use(monkeypatch):
     """A list of (handle, owner): the streams that frameworks have in use, whatever has been imported."""
     streams, parts_in_use = [], _frameworks.parts_in_use
     adapter = SimpleNamespace(streams_in_use=lambda index: streams, borrows_handle=lambda stream: False)
+    parts = {"streams": [adapter], "allocators": []}
     monkeypatch.setattr(
-        _frameworks, "parts_in_use", lambda part: [adapter] if part == "streams" else parts_in_use(part)
+        _frameworks, "parts_in_use", lambda part: parts[part] if part in parts else parts_in_use(part)
     )
     return streams
 
@@ -42,6 +43,7 @@ def driver(request, in_use):
                 stream.capturing = False
         driver.finish()
         leases.retry_postponed()
+        ring.empty_rings()
         backlog.drain()
         assert soon(lambda: settle(driver, before)), (bridge.live_count() - before, driver.events)
         assert driver.faults == []

@@ -1,5 +1,7 @@
 """Producers and consumers on the stand-in driver."""
 
+import math
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +11,7 @@ from stand_in import LEGACY, UNSET
 import bridge
 from bridge._convert.target import Target, through_dlpack
 from bridge._cuda import handover
-from bridge._cuda.foreign import Gate
+from bridge._cuda.framework_streams import WaitOnlyStream
 
 WRITTEN, REUSED = [7] * 4, [9] * 4
 STALE = [UNSET] * 4
@@ -70,17 +72,17 @@ class Scheduler:
     behind each array, and does not donate an array that is exported."""
 
     def __init__(self, driver, tells_its_stream=True):
-        self.driver, self.compute, self.gate = driver, driver.new_stream(), driver.new_stream()
+        self.driver, self.compute, self.wait_only = driver, driver.new_stream(), driver.new_stream()
         self.told = self.compute.handle if tells_its_stream else None
-        self.streams_in_use = [(self.gate.handle, Gate(lambda: self.told))]
+        self.streams_in_use = [(self.wait_only.handle, WaitOnlyStream(lambda: self.told))]
         self.target = Target("scheduler", through_dlpack(self.from_dlpack), dtypes=None, devices=["cuda"])
         self.address, self.exports = driver.allocate(4), 0
         queue_write(driver, self.compute, self.address)
         (self.written,) = self.compute.tail
 
     def from_dlpack(self, tensor):
-        capsule = tensor.__dlpack__(stream=self.gate.handle)
-        self.compute.queue(after=[self.gate.queue()])
+        capsule = tensor.__dlpack__(stream=self.wait_only.handle)
+        self.compute.queue(after=[self.wait_only.queue()])
         return capsule
 
     def export(self, handle):
@@ -108,7 +110,7 @@ class Scheduler:
 class Framework:
     """A target with a current stream, or with None where that cannot be known. Its tensors are Tensors."""
 
-    def __init__(self, stream, owned=True):
+    def __init__(self, stream, owned=True, **options):
         self.stream, self.owned = stream, owned
         self.target = Target(
             "mock",
@@ -117,6 +119,7 @@ class Framework:
             devices=["cuda"],
             layout="c",
             stream=self.current_stream,
+            **options,
         )
 
     def current_stream(self, _index):
@@ -124,6 +127,16 @@ class Framework:
             return None
         # Frameworks call the legacy stream 0.
         return 0 if self.stream.handle == LEGACY else self.stream.handle, self.stream if self.owned else None
+
+
+def values(tensor):
+    return bridge.to(tensor, "numpy")
+
+
+def numbered(shape, dtype):
+    """Random bits."""
+    raw = random.Random(0).randbytes(math.prod(shape) * numpy.dtype(dtype).itemsize)
+    return numpy.frombuffer(raw, dtype).reshape(shape).copy()
 
 
 def on_device(driver, array, index=0):
@@ -147,8 +160,18 @@ def on_another_thread(action):
         return pool.submit(action).result()
 
 
+def in_host_function(driver, action):
+    """On a thread of the driver's own, where no call to the driver is allowed."""
+
+    def run():
+        driver.thread.in_host_function = True
+        action()
+
+    on_another_thread(run)
+
+
 def soon(condition):
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + 10
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.001)
     return condition()

@@ -13,8 +13,8 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
+import kernels_on_host
 import numpy
-from ptx_machine import Kernel
 
 HEADER = Path(__file__).parents[2] / "csrc" / "cuda_abi.h"
 LEGACY, PER_THREAD = 1, 2
@@ -108,11 +108,13 @@ class Block:
         self.bytes = padded[-padded.ctypes.data % 256 :][:nbytes]
         self.address = address if kind == "cuda" else self.bytes.ctypes.data
         self.kind, self.index = kind, index
+        self.allocated = self.freed = None  # For a pool's block, the work that does so.
 
 
 class ThreadState(threading.local):
     def __init__(self):
         self.contexts, self.streams, self.capture_mode = [], {}, 0
+        self.in_host_function = False
 
 
 def put(pointer, value, kind=ctypes.c_uint64):
@@ -120,17 +122,20 @@ def put(pointer, value, kind=ctypes.c_uint64):
 
 
 class Driver:
-    def __init__(self, without=(), needs_context=False, free_waits=True):
-        """The documentation leaves open whether a call on a handle needs a context, and a free waits."""
-        self.needs_context, self.free_waits = needs_context, free_waits
+    def __init__(self, without=(), needs_context=False, has_pools=True, concurrent_managed_access=True):
+        """The documentation leaves open whether a call on a handle needs a context."""
+        self.needs_context = needs_context
+        self.attributes = {89: concurrent_managed_access, 115: has_pools}
         self.numbers = itertools.count(0x0A00_0000_0000, 1 << 32)
         # A device's handle need not be its index.
         self.contexts = [Context(next(self.numbers), device) for device in (70, 71)]
-        self.streams, self.events, self.blocks, self.kernels = {}, {}, {}, {}
+        self.streams, self.events, self.blocks, self.pools = {}, {}, {}, {}
+        self.modules, self.kernels, self.launches = {}, {}, Counter()
         self.thread = ThreadState()
         self.lock = threading.RLock()
         self.calls, self.failing, self.faults = Counter(), {}, []
-        self.capacity = 1 << 30
+        self.capacity = {"cuda": 1 << 30, "cuda_managed": 1 << 30, "cuda_host": 1 << 30}
+        self.allocating_streams = set()
         for name, symbol, parameters in declared_functions():
             if name not in without:
                 types = [NARROW.get(parameter, ctypes.c_uint64) for parameter in parameters]
@@ -141,6 +146,7 @@ class Driver:
             with self.lock:
                 self.calls[name] += 1
                 try:
+                    assert not self.thread.in_host_function, f"{name} was called in a host function"
                     failure = self.failing.get(name) or self.lacks_context(name)
                     return ERRORS.get(failure or getattr(self, name)(*arguments), 0)
                 except Refusal as refusal:
@@ -187,6 +193,7 @@ class Driver:
         if block is None:
             assert not 0x0A00_0000_0000 <= address < 0x4000_0000_0000, "device memory was used after its free"
             return numpy.frombuffer((ctypes.c_ubyte * nbytes).from_address(address), "u1")
+        assert block.allocated is None or block.allocated.done, "memory was used before its allocation"
         assert address + nbytes <= block.address + len(block.bytes), "access past the end of a block"
         return block.bytes[address - block.address :][:nbytes]
 
@@ -196,7 +203,12 @@ class Driver:
                 Work(lambda: None, context.queued()).finish()
 
     def host_waits(self):
-        return sum(self.calls[f"{kind}Synchronize"] for kind in ("Ctx", "Stream", "Event"))
+        """Not counting those on a stream that has nothing but allocations."""
+        waits = sum(self.calls[f"{kind}Synchronize"] for kind in ("Ctx", "Stream", "Event"))
+        return waits - self.calls["waits for allocations"]
+
+    def bytes_of(self, kind):
+        return sum(len(block.bytes) for block in list(self.blocks.values()) if block.kind == kind)
 
     # The rules that several calls share.
 
@@ -254,15 +266,18 @@ class Driver:
         self.potentially_unsafe()
         if nbytes == 0:
             raise Refusal("INVALID_VALUE")
-        if nbytes + sum(len(block.bytes) for block in self.blocks.values()) > self.capacity:
+        if nbytes + self.bytes_of(kind) > self.capacity[kind]:
             return "OUT_OF_MEMORY"
         return put(out, self.allocate(nbytes, kind, self.contexts.index(self.current())))
 
     def free(self, address, kinds):
         self.potentially_unsafe()
-        queued = self.current().queued()
-        Work(lambda: None, queued if self.free_waits else ()).finish()
-        assert self.blocks.pop(address).kind in kinds
+        self.current()
+        block = self.blocks.pop(address)  # It may wait for the device, but need not.
+        assert block.kind in kinds and block.allocated is None
+
+    def reaches(self, context, block):
+        return block.kind != "cuda" or self.contexts[block.index] is context
 
     # The driver's functions.
 
@@ -279,6 +294,10 @@ class Driver:
 
     def DeviceGet(self, out, index):
         put(out, self.contexts[index].device, ctypes.c_int)
+
+    def DeviceGetAttribute(self, out, attribute, device):
+        self.primary(device)
+        put(out, self.attributes[attribute], ctypes.c_int)
 
     def primary(self, device):
         return {context.device: context for context in self.contexts}[device]
@@ -327,6 +346,7 @@ class Driver:
 
     def StreamSynchronize(self, handle):
         self.potentially_unsafe()
+        self.calls["waits for allocations"] += handle in self.allocating_streams
         self.uncaptured(handle).finish()
 
     def StreamWaitEvent(self, handle, event, flags):
@@ -388,39 +408,84 @@ class Driver:
     def MemFreeHost(self, address):
         self.free(address, ("cuda_host",))
 
+    def MemPoolCreate(self, out, properties):
+        kind, handle_types, location_kind, index, *rest = (ctypes.c_int * 22).from_address(properties)
+        assert self.attributes[115] and (kind, handle_types, location_kind) == (1, 0, 1) and not any(rest)
+        handle = next(self.numbers)
+        self.pools[handle] = index
+        put(out, handle)
+
+    def MemPoolSetAttribute(self, pool, attribute, value):
+        assert pool in self.pools and attribute == 4 and value
+
+    def MemPoolTrimTo(self, pool, nbytes):
+        assert pool in self.pools
+
+    def MemAllocFromPoolAsync(self, out, nbytes, pool, handle):
+        """When it is short of memory, it makes the stream wait for the frees that are queued."""
+        stream = self.uncaptured(handle)
+        assert stream.context is self.contexts[self.pools[pool]] is self.current()
+        self.allocating_streams.add(handle)
+        if nbytes + self.bytes_of("cuda") > self.capacity["cuda"]:
+            Work(lambda: None, [block.freed for block in self.blocks.values() if block.freed]).finish()
+        if failure := self.allocate_into(out, nbytes, "cuda"):
+            return failure
+        self.blocks[ctypes.c_uint64.from_address(out).value].allocated = stream.queue()
+
+    def MemFreeAsync(self, address, handle):
+        block = self.blocks[address]
+        assert block.allocated and not block.freed
+        block.freed = self.uncaptured(handle).queue(lambda: self.blocks.pop(address))
+        if all(work.done for work in block.freed.after):
+            block.freed.finish()
+
     def MemsetD8Async(self, address, value, nbytes, handle):
         self.uncaptured(handle).queue(lambda: self.memory(address, nbytes).fill(value))
 
-    def MemcpyAsync(self, to, source, nbytes, handle):
+    def queue_copy(self, to, source, nbytes, handle):
         self.uncaptured(handle).queue(
             lambda: numpy.copyto(self.memory(to, nbytes), self.memory(source, nbytes))
         )
 
+    def MemcpyAsync(self, to, source, nbytes, handle):
+        """Pageable memory could make it wait. A pool's memory is out of another device's reach."""
+        context = self.stream_at(handle).context
+        ends = [self.block_at(to), self.block_at(source)]
+        assert all(ends), "a copy to or from pageable memory"
+        assert "cuda_managed" in [end.kind for end in ends] or all(self.reaches(context, end) for end in ends)
+        self.queue_copy(to, source, nbytes, handle)
+
+    def MemcpyPeerAsync(self, to, to_context, source, source_context, nbytes, handle):
+        for address, context in [(to, to_context), (source, source_context)]:
+            assert self.contexts[self.block_at(address).index] is self.context_at(context)
+        self.queue_copy(to, source, nbytes, handle)
+
     def ModuleLoadData(self, out, text):
         self.potentially_unsafe()
         handle = next(self.numbers)
-        self.kernels[handle] = self.current(), Kernel(ctypes.string_at(text).decode())
+        entries = re.findall(r"\.entry (\w+)\(\s*\.param .*\[(\d+)\]\s*\)", ctypes.string_at(text).decode())
+        self.modules[handle] = self.current(), dict(entries)
         put(out, handle)
 
     def ModuleGetFunction(self, out, module, name):
-        assert self.kernels[module][1].name == ctypes.string_at(name).decode()
-        put(out, module)
+        (context, parameter_bytes), name = self.modules[module], ctypes.string_at(name).decode()
+        assert int(parameter_bytes[name]) == kernels_on_host.job_bytes() <= 4096
+        handle = next(self.numbers)
+        self.kernels[handle] = context, name
+        put(out, handle)
 
-    def LaunchHostFunc(self, handle, function, argument):
-        self.uncaptured(handle).queue(lambda: ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function)(argument))
-
-    def LaunchKernel(self, function, blocks, by, bz, threads, ty, tz, shared, handle, parameters, extra):
-        (context, kernel), stream = self.kernels[function], self.uncaptured(handle)
+    def LaunchKernel(self, function, bx, by, bz, threads, ty, tz, shared, handle, parameters, extra):
+        (context, name), stream = self.kernels[function], self.uncaptured(handle)
         assert context is stream.context is self.current()
-        assert (by, bz, ty, tz, shared, extra) == (1, 1, 1, 1, 0, 0) and blocks > 0 and 0 < threads <= 1024
-        first = ctypes.c_uint64.from_address(parameters).value
-        job = numpy.frombuffer(ctypes.string_at(first, kernel.parameter_bytes), "u1")
+        assert (
+            (bz, threads, ty, tz, shared, extra) == (1, 256, 1, 1, 0, 0) and 0 < bx < 2**31 and 0 < by < 2**16
+        )
+        job = ctypes.string_at(ctypes.c_uint64.from_address(parameters).value, kernels_on_host.job_bytes())
+        self.launches[name] += 1
 
-        def on_device(address, nbytes):
-            block = self.block_at(address)
-            assert block and (block.kind != "cuda" or self.contexts[block.index] is context), (
-                "illegal address"
-            )
-            return self.memory(address, nbytes)
+        def run():
+            blocks = [block for block in self.blocks.values() if self.reaches(context, block)]
+            allocated = [block for block in blocks if block.allocated is None or block.allocated.done]
+            kernels_on_host.launch(name, job, (bx, by), threads, allocated)
 
-        stream.queue(lambda: kernel.launch(blocks, threads, job, on_device))
+        stream.queue(run)

@@ -1,6 +1,7 @@
-"""Our declarations against NVIDIA's cuda.h, and our kernel against NVIDIA's assembler."""
+"""Our declarations against NVIDIA's cuda.h, and the shipped PTX against its source and assembler."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sysconfig
@@ -12,6 +13,7 @@ from stand_in import ERRORS, HEADER, declared_functions
 
 import bridge
 
+PTX = Path(bridge.__file__).parent / "_cuda" / "kernels.ptx"
 CONSTANTS = {
     "DRIVER_OUT_OF_MEMORY": "CUDA_ERROR_OUT_OF_MEMORY",
     "DRIVER_INVALID_CONTEXT": "CUDA_ERROR_INVALID_CONTEXT",
@@ -30,6 +32,17 @@ CONSTANTS = {
     "POINTER_IS_MANAGED": "CU_POINTER_ATTRIBUTE_IS_MANAGED",
     "POINTER_DEVICE_ORDINAL": "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL",
     "MEMORY_ON_HOST": "CU_MEMORYTYPE_HOST",
+    "HAS_CONCURRENT_MANAGED_ACCESS": "CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS",
+    "HAS_POOLS": "CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED",
+    "POOL_RESIDENT": "CU_MEM_ALLOCATION_TYPE_PINNED",
+    "POOL_ON_DEVICE": "CU_MEM_LOCATION_TYPE_DEVICE",
+    "POOL_RELEASE_THRESHOLD": "CU_MEMPOOL_ATTR_RELEASE_THRESHOLD",
+}
+POOL_FIELDS = {
+    "kind": "allocType",
+    "handle_types": "handleTypes",
+    "location_kind": "location.type",
+    "location": "location.id",
 }
 
 
@@ -41,8 +54,8 @@ def failures(conditions, folder):
     """Those of the C expressions that are false."""
     checks = "".join(f"if (!({text})) puts(SPELLED({text}));\n" for text in conditions)
     (folder / "check.c").write_text(
-        f'#include <stdio.h>\n#include <string.h>\n#include "{HEADER}"\n'
-        f'#include "{shipped("nvidia-cuda-runtime", "cuda.h")}"\n'
+        f'#include <stdio.h>\n#include <string.h>\n#include "{shipped("nvidia-cuda-runtime", "cuda.h")}"\n'
+        f'#include "{HEADER}"\n'
         "#define SPELLED(...) #__VA_ARGS__\n#define EXPANDED(name) SPELLED(name)\n"
         f"int main(void) {{ cu_table table;\n{checks} }}"
     )
@@ -59,7 +72,13 @@ def test_signatures_symbols_and_constants(tmp_path):
     assert set(re.findall(r"([A-Z_]+) = \d", HEADER.read_text())) == set(CONSTANTS)
     conditions = [
         f"sizeof table == {len(functions)} * sizeof(void *)",
-        *(same_type(name, name) for name, _, _ in functions),
+        *(same_type(name, name) for name, _, _ in functions if name != "MemPoolCreate"),
+        "_Generic(&cuMemPoolCreate, cu_result (*)(cu_pool *, const CUmemPoolProps *): 1)",
+        "sizeof(cu_pool_properties) == sizeof(CUmemPoolProps)",
+        *(
+            f"offsetof(cu_pool_properties, {ours}) == offsetof(CUmemPoolProps, {theirs})"
+            for ours, theirs in POOL_FIELDS.items()
+        ),
         *(f'!strcmp(EXPANDED(cu{name}), "{symbol}")' for name, symbol, _ in functions),
         *(f"{ours} == (size_t){theirs}" for ours, theirs in CONSTANTS.items()),
         *(f"CUDA_ERROR_{name} == {code}" for name, code in ERRORS.items()),
@@ -69,9 +88,21 @@ def test_signatures_symbols_and_constants(tmp_path):
     assert failures([*conditions, wrong], tmp_path) == [wrong]
 
 
+def test_the_shipped_ptx_is_current():
+    is_current = PTX.read_text() == runpy.run_path(HEADER.parent / "cuda" / "build_ptx.py")["compile_ptx"]()
+    assert is_current, "Run `make ptx`."
+
+
+def test_old_drivers_and_devices_can_load_the_ptx():
+    assert ".version 7.8\n.target sm_52\n" in PTX.read_text()
+
+
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
-def test_the_kernel_assembles(tmp_path, architecture):
-    kernel = Path(bridge.__file__).parent / "_cuda" / "gather.ptx"
-    command = [shipped("nvidia-cuda-nvcc", "ptxas"), "-Werror", "-arch", architecture, kernel, "-o", "out"]
+def test_the_kernels_assemble(tmp_path, architecture):
+    command = [shipped("nvidia-cuda-nvcc", "ptxas"), "-Werror", "-arch", architecture, PTX, "-o", "out"]
     subprocess.run(command, cwd=tmp_path, check=True)
-    assert b"gather" in (tmp_path / "out").read_bytes()
+    assert b"transpose_cast" in (tmp_path / "out").read_bytes()
+
+
+def test_no_kernel_copies_its_job_to_local_memory():
+    assert ".local" not in PTX.read_text()

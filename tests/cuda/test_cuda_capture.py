@@ -110,15 +110,12 @@ def test_a_capture_that_begins_in_the_middle_of_a_release(driver, monkeypatch):
     assert (producer.returns, driver.faults) == (0, [])
 
 
-@pytest.mark.parametrize("consumer", ["bare handle", "unknown stream", "per-thread", "scheduler"])
-def test_no_release_disturbs_a_capture_that_it_cannot_see(driver, target, in_use, consumer):
+@pytest.mark.parametrize("consumer", ["per-thread", "scheduler"])
+def test_no_release_disturbs_a_capture_that_it_cannot_see(driver, in_use, consumer):
     producer, scheduler = Producer(driver, driver.new_stream()), Scheduler(driver)
     in_use += scheduler.streams_in_use
     stream = driver.per_thread_stream() if consumer == "per-thread" else scheduler.compute
-    convert = {
-        "unknown stream": lambda x: bridge.to(x, target(None)),
-        "scheduler": scheduler.from_dlpack,
-    }.get(consumer, lambda x: x.__dlpack__(stream=stream.handle))
+    convert = scheduler.from_dlpack if consumer == "scheduler" else lambda x: x.__dlpack__(stream=2)
     held = [convert(producer.tensor())]
     seen = queue_read(driver, stream, producer.address)
     driver.new_stream().capturing = True

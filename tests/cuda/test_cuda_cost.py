@@ -72,4 +72,4 @@ def test_a_driver_that_wants_a_context_for_every_call(driver, target):
     assert producer.returns == 0
     driver.finish()
     assert soon(lambda: producer.returns == 1)
-    assert (seen, driver.calls["MemFree"]) == (WRITTEN, 0)
+    assert (seen, driver.calls["CtxSynchronize"]) == (WRITTEN, 0)

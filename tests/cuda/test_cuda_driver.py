@@ -5,7 +5,6 @@ import re
 import shlex
 import subprocess
 import sysconfig
-import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,9 +15,8 @@ from stand_in import Driver, declared_functions
 from support.process import output_of, run_python
 
 import bridge
-from bridge._cuda import backlog
+from bridge._cuda import backlog, ring
 from bridge._cuda import driver as loader
-from bridge._cuda.whole_device import wait_for_device
 
 PRELUDE = """if True:
     import os, sys
@@ -87,11 +85,12 @@ def use_everything(driver, stream):
     bridge.to(bridge.view(tensor, stream=1), "numpy")
     numpy.asarray(bridge.zeros(4, "uint8", device="cuda_managed"))
     bridge.empty(4, "uint8", device="cuda_host")
+    bridge.from_dlpack(bridge.from_dlpack(numpy.ones(2), device="cuda:1"), device="cuda:0")
     Scheduler(driver).tensor()
 
 
 REPORTED = re.compile(
-    r"Primary|Ctx(Get|Push)Current|^Stream(?!Destroy)|^Event[CRS]|^Mem(?!Free)|Module|LaunchK"
+    r"Primary|Ctx(Get|Push)Current|^Stream(?!Destroy)|^Event[CRS]|^Mem(?!Free|Alloc$|PoolTrim)|Module|LaunchK|Attribute$"
 )
 
 
@@ -131,13 +130,15 @@ def test_every_call_is_made_without_the_gil(driver, tmp_path):
     interface = bridge.empty(4, "uint8", device="cuda").__cuda_array_interface__
     bridge.view(SimpleNamespace(__cuda_array_interface__={**interface, "data": (driver.allocate(4), False)}))
     driver.thread.contexts.pop()
-    driver.free_waits = False
-    wait_for_device(0)
+    loader.wait_for_device(0)
+    ring.empty_rings()
+    with pytest.raises(MemoryError):
+        bridge.empty(2**31, "uint8", device="cuda")
     backlog.drain()
     assert {name for name, _, _ in declared_functions() if not driver.calls[name]} == {
-        "GetErrorName",
         "GetErrorString",
         "EventDestroy",
+        "MemAlloc",
     }
     assert [symbol for symbol in symbols if ctypes.c_int.in_dll(spy, f"held_{symbol}").value] == []
 
@@ -146,7 +147,7 @@ def test_every_call_is_made_without_the_gil(driver, tmp_path):
 def test_memory_goes_back_once_the_context_has_failed(driver, function):
     producer = Producer(driver, driver.new_stream())
     held = bridge.view(producer.tensor(), stream=producer.stream)
-    driver.failing[function] = driver.failing["MemAlloc"] = "ILLEGAL_ADDRESS"
+    driver.failing[function] = driver.failing["CtxSynchronize"] = "ILLEGAL_ADDRESS"
     del held
     assert soon(lambda: producer.returns == 1)
 
@@ -171,20 +172,6 @@ def test_memory_stays_held_while_its_event_cannot_be_queried(driver):
     driver.failing["EventQuery"] = "NOT_PERMITTED"
     del held
     assert producer.returns == 0
-
-
-def test_running_out_of_memory(driver):
-    with pytest.raises(MemoryError, match="allocate 2147483648 bytes on cuda:1"):
-        bridge.empty(2**31, "uint8", device="cuda:1")
-
-
-def test_deferred_memory_is_awaited_before_running_out(driver):
-    driver.capacity = 100
-    bridge.zeros(100, "uint8", device="cuda")
-    hardware = threading.Timer(0.05, driver.finish)
-    hardware.start()
-    assert bridge.empty(100, "uint8", device="cuda").nbytes == 100
-    hardware.join()
 
 
 def test_a_forked_child_never_calls_the_driver():

@@ -1,27 +1,17 @@
-"""Allocating, moving and copying."""
+"""Allocating, and copies between every two kinds of memory."""
 
 import itertools
-import math
-import random
+import threading
+from types import SimpleNamespace
 
-import ml_dtypes
 import numpy
 import pytest
-from scene import WRITTEN, Producer, on_device, read_now, soon
+from scene import WRITTEN, Producer, numbered, on_device, queue_read, read_now, soon, values
 
 import bridge
-from bridge._cuda import gather
+from bridge import _frameworks
 
 PLACES = ["cpu", "cuda:0", "cuda:1", "cuda_host", "cuda_managed:0", "cuda_managed:1"]
-
-
-def values(tensor):
-    return bridge.to(tensor, "numpy")
-
-
-def numbered(shape, dtype):
-    raw = random.Random(0).randbytes(math.prod(shape) * numpy.dtype(dtype).itemsize)
-    return numpy.frombuffer(raw, dtype).reshape(shape).copy()
 
 
 @pytest.mark.parametrize("device", PLACES[1:])
@@ -32,7 +22,73 @@ def test_zeros(driver, device):
     assert (tensor.data_ptr, len(block.bytes), driver.host_waits()) == (block.address, 24, 0)
     assert values(tensor).tolist() == [[0] * 3] * 2
     del tensor
-    assert soon(lambda: not driver.blocks)
+    assert soon(lambda: block.address not in driver.blocks)
+
+
+@pytest.mark.parametrize("driver", [{"has_pools": True}, {"has_pools": False}], indirect=True)
+def test_device_memory_comes_from_a_pool_where_there_is_one(driver):
+    earlier = driver.contexts[0].legacy.queue()
+    tensor = bridge.empty(4, "uint8", device="cuda")
+    assert len(read_now(driver, driver.new_stream(), tensor.data_ptr)) == 4  # It is valid on any stream.
+    assert (len(driver.pools), earlier.done) == (driver.attributes[115], False)
+    del tensor
+    driver.finish()
+    assert not driver.blocks
+
+
+def test_a_free_follows_the_default_stream(driver):
+    tensor = bridge.empty(4, "uint8", device="cuda")
+    seen = queue_read(driver, driver.contexts[0].legacy, tensor.data_ptr)
+    del tensor
+    driver.finish()
+    assert (len(seen), driver.blocks) == (4, {})
+
+
+def test_a_free_beside_a_capture_on_a_blocking_stream_comes_later(driver):
+    first, second = (bridge.empty(4, "uint8", device="cuda") for _ in range(2))
+    (stream := driver.new_stream(blocking=True)).capturing = True
+    del first
+    stream.capturing = False
+    assert len(driver.blocks) == 2
+    del second
+    assert not driver.blocks
+
+
+@pytest.mark.parametrize(("device", "place"), [("cuda:1", "on cuda:1"), ("cuda_host", "of pinned memory")])
+def test_running_out_of_memory(driver, device, place):
+    with pytest.raises(MemoryError, match=f"allocate 2147483648 bytes {place}"):
+        bridge.empty(2**31, "uint8", device=device)
+
+
+def test_deferred_memory_is_awaited_before_running_out(driver):
+    driver.capacity["cuda"] = 100
+    bridge.zeros(100, "uint8", device="cuda")
+    hardware = threading.Timer(0.05, driver.finish)
+    hardware.start()
+    assert bridge.empty(100, "uint8", device="cuda").nbytes == 100
+    hardware.join()
+
+
+def test_the_caches_of_frameworks_are_emptied_before_running_out(driver, monkeypatch):
+    driver.capacity["cuda"] = 100
+    cached = {1: driver.allocate(100, index=1)}
+    allocator = SimpleNamespace(release_cache=lambda index: driver.blocks.pop(cached[index]))
+    monkeypatch.setattr(_frameworks, "parts_in_use", {"allocators": [allocator]}.get)
+    assert bridge.empty(100, "uint8", device="cuda:1").nbytes == 100
+
+
+@pytest.mark.parametrize("driver", [{"concurrent_managed_access": False}], indirect=True)
+def test_the_host_gets_a_copy_of_managed_memory_that_it_could_fault_on(driver):
+    producer = Producer(driver, driver.new_stream(), "cuda_managed")
+    tensor = producer.tensor()
+    for array in (bridge.to(tensor, "numpy"), bridge.to(tensor, "numpy", device="cpu")):
+        assert (array.tolist(), array.ctypes.data != producer.address) == (WRITTEN, True)
+    with pytest.raises(bridge.CopyRequiredError):
+        bridge.to(tensor, "numpy", copy=False)
+    for share in (numpy.asarray, lambda x: x.__dlpack__(), lambda x: x.__dlpack__(dl_device=(1, 0))):
+        with pytest.raises(bridge.DeviceError, match="no concurrent managed access"):
+            share(tensor)
+    assert bridge.view(tensor, stream=driver.new_stream()).data_ptr == producer.address
 
 
 def test_memory_outlives_the_work_that_clears_it(driver):
@@ -118,50 +174,6 @@ def test_moves_obey_copy(driver, target):
         assert route.action == "copy" and "cuda:0" in route.reason
         with pytest.raises(bridge.CopyRequiredError, match="cuda:0"):
             bridge.to(source, name, copy=False)
-
-
-def random_view(seed, dtype):
-    choose = random.Random(seed)
-    array = numbered([choose.choice([1, 2, 3, 4, 8]) for _ in range(choose.randint(1, 3))], dtype)
-    cuts = [slice(choose.randrange(n) // 2 or None, None, choose.choice([1, 1, -1, 2])) for n in array.shape]
-    view = array[tuple(cuts)].transpose(choose.sample(range(array.ndim), array.ndim))
-    return numpy.broadcast_to(view, (2, *view.shape)) if seed % 4 == 0 else view
-
-
-@pytest.mark.parametrize("dtype", ["u1", ml_dtypes.bfloat16, "f4", "i8", "c16"])
-def test_strided_copies_match_numpy(driver, dtype):
-    for seed in range(25):
-        view = random_view(seed, dtype)
-        assert values(on_device(driver, view, seed % 2).copy()).tobytes() == view.tobytes()
-    assert driver.calls["LaunchKernel"] > 10
-    assert driver.calls["ModuleLoadData"] == 2
-
-
-def test_a_strided_tensor_is_copied_on_the_device(driver, target):
-    array = numbered((3, 4), "i4")[:, ::-1]
-    copied = bridge.to(on_device(driver, array), target(driver.new_stream()))
-    assert (driver.calls["LaunchKernel"], driver.calls["MemcpyAsync"], driver.host_waits()) == (1, 0, 0)
-    assert values(copied).tolist() == array.tolist()
-
-
-def test_a_grid_smaller_than_the_tensor(driver, monkeypatch):
-    monkeypatch.setattr(gather, "MOST_BLOCKS", 3)
-    monkeypatch.setattr(gather, "THREADS_PER_BLOCK", 4)
-    array = numbered((7, 9), "u2").T
-    assert values(on_device(driver, array)).tolist() == array.tolist()
-
-
-def test_elements_at_an_odd_address(driver):
-    raw = on_device(driver, numbered((33,), "u1"))
-    tensor = bridge.wrap(raw.data_ptr, "int64", 2, strides=[-2], offset=17, nbytes=33, device="cuda")
-    assert values(tensor).tolist() == numbered((33,), "u1")[1:].view("i8")[2::-2].tolist()
-
-
-def test_the_most_axes_fit_the_kernels_parameter():
-    tensor = bridge.wrap(8192, "uint8", (2,) * 59, strides=(1,) * 59, nbytes=60, device="cuda")
-    job, blocks, _ = gather.plan_gather(tensor, tensor)
-    assert (len(job), blocks) == (gather.JOB_BYTES, gather.MOST_BLOCKS)
-    assert f"job[{gather.JOB_BYTES}]".encode() in gather.kernel_source()
 
 
 @pytest.mark.parametrize(

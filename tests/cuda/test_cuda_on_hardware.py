@@ -194,15 +194,13 @@ def test_minus_one_on_the_way_into_jax():
 
 def batches(consumer, count):
     x, stream = torch.ones(SIZE, device="cuda"), cupy.cuda.Stream(non_blocking=True)
-    held = [
-        bridge.to(x, "jax") if consumer == "jax" else bridge.view(x, stream=stream.ptr) for _ in range(count)
-    ]
+    held = [bridge.to(x, "jax") if consumer == "jax" else bridge.view(x, stream=stream) for _ in range(count)]
     torch.cuda.synchronize()
     return held
 
 
 # The global mode also forbids calls that XLA makes on its own threads.
-@pytest.mark.parametrize(("consumer", "mode"), [("jax", "thread_local"), ("bare handle", "global")])
+@pytest.mark.parametrize(("consumer", "mode"), [("jax", "thread_local"), ("stream", "global")])
 def test_releases_on_another_thread_leave_a_capture_alone(consumer, mode):
     held, x, graph = batches(consumer, 10), torch.zeros(4, device="cuda"), torch.cuda.CUDAGraph()
     x += 0
@@ -214,7 +212,7 @@ def test_releases_on_another_thread_leave_a_capture_alone(consumer, mode):
     assert x.tolist() == [2] * 4
 
 
-@pytest.mark.parametrize("consumer", ["jax", "bare handle"])
+@pytest.mark.parametrize("consumer", ["jax", "stream"])
 def test_a_prefetch_thread_leaves_the_captures_of_xla_alone(consumer):
     @jax.jit
     def step(weights, x):
@@ -307,12 +305,14 @@ def test_dtypes_are_shared(name, targets):
     assert bridge.to(x, "numpy").tobytes() == host.tobytes()
 
 
-@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8", "c16"])
-def test_the_gather_kernel(dtype):
-    host = (numpy.arange(300 * 70 * 16) % 251).astype(dtype).reshape(300, 70, 16)
-    array = bridge.to(host, "cupy")
-    for cut in (lambda x: x[::-1], lambda x: x[3:, ::-2, 1::3], lambda x: x.T[::-1]):
-        assert numpy.array_equal(bridge.to(cut(array), "torch").cpu().numpy(), cut(host))
+def test_a_release_in_a_host_function():
+    producer, consumer, before = warmed(Torch()), warmed(Cupy()), bridge.live_count()
+    with producer.current(), consumer.current():
+        held = [protected(producer.full(5.0), consumer)]
+        seen = consumer.slow_copy(held[0])
+        consumer.stream.launch_host_func(list.clear, held)
+        assert consumer.holds(seen, 5.0)
+    assert soon(lambda: not held and bridge.live_count() <= before)
 
 
 @pytest.mark.parametrize("device", ["cuda", "cuda_host", "cuda_managed"])

@@ -8,6 +8,8 @@ from scene import (
     REUSED,
     WRITTEN,
     Producer,
+    Scheduler,
+    in_host_function,
     on_another_thread,
     queue_read,
     soon,
@@ -15,14 +17,14 @@ from scene import (
 )
 
 import bridge
-from bridge._cuda import backlog, sweeps
+from bridge._cuda import backlog, device_waits
 
 GIB = 1 << 30
 
 
 def assert_held_until_read(driver, producer, consumer, seen):
     with driver.lock:
-        assert producer.returns == 0 or seen  # A sweep of the device runs the stand-in's work.
+        assert producer.returns == 0 or seen  # A wait for the device runs the stand-in's work.
         consumer.finish()
     assert seen == WRITTEN
     assert soon(lambda: producer.returns == 1)
@@ -54,7 +56,7 @@ def test_release_follows_the_consumers_work(driver, target, index, kind, route, 
     held = [convert(producer.tensor(pooled=True))]
     seen = queue_read(driver, consumer, producer.address)
     on_another_thread(held.clear) if elsewhere else held.clear()
-    assert driver.host_waits() == 0
+    assert driver.host_waits() == driver.calls["CtxSynchronize"]  # That one is in the background.
     assert_held_until_read(driver, producer, consumer, seen)
 
 
@@ -97,35 +99,42 @@ def test_a_bare_handle_on_another_device(driver):
     assert_held_until_read(driver, producer, consumer, seen)
 
 
-@pytest.mark.parametrize("driver", [{"free_waits": True}, {"free_waits": False}], indirect=True)
-def test_a_sweep_does_not_take_on_trust_that_a_free_waits(driver):
-    for _ in range(2):
-        producer, consumer = Producer(driver, driver.new_stream()), driver.new_stream()
-        held = producer.tensor().__dlpack__(stream=consumer.handle)
-        seen = queue_read(driver, consumer, producer.address)
-        del held
-        backlog.drain()
-        assert (seen, producer.returns) == (WRITTEN, 1)
-    assert (driver.calls["LaunchHostFunc"], driver.calls["CtxSynchronize"]) == (
-        1,
-        0 if driver.free_waits else 2,
+@pytest.mark.parametrize("route", ["stream", "bare handle", "scheduler", "allocation"])
+def test_a_release_in_a_host_function_calls_no_driver_function(driver, route):
+    producer, consumer, scheduler = (
+        Producer(driver, driver.new_stream()),
+        driver.new_stream(),
+        Scheduler(driver),
     )
+    driver.finish()
+    before, blocks = bridge.live_count(), len(driver.blocks)
+    held = [
+        {
+            "stream": lambda: bridge.view(producer.tensor(), stream=consumer),
+            "bare handle": lambda: bridge.view(producer.tensor(), stream=consumer.handle),
+            "scheduler": lambda: bridge.view(scheduler.tensor(), stream=consumer),
+            "allocation": lambda: [bridge.empty(4, "uint8", device=kind) for kind in ("cuda", "cuda_host")],
+        }[route]()
+    ]
+    in_host_function(driver, held.clear)
+    assert soon(lambda: driver.finish() or (bridge.live_count(), len(driver.blocks)) == (before, blocks))
+    assert driver.faults == []
 
 
-def test_one_sweep_serves_many_releases(driver, monkeypatch):
-    monkeypatch.setattr(sweeps, "SECONDS_TO_GATHER", 0.5)
+def test_one_wait_for_the_device_serves_many_releases(driver, monkeypatch):
+    monkeypatch.setattr(device_waits, "SECONDS_TO_GATHER", 0.5)
     producer, consumer = Producer(driver, driver.new_stream()), driver.new_stream()
     held = [producer.tensor().__dlpack__(stream=consumer.handle) for _ in range(20)]
     held.clear()
     assert soon(lambda: producer.returns == 20)
-    assert driver.calls["MemFree"] == 1
+    assert driver.calls["CtxSynchronize"] == 1
 
 
-def test_memory_stays_held_until_a_sweep_succeeds(driver):
+def test_memory_stays_held_until_a_wait_for_the_device_succeeds(driver):
     producer, consumer = Producer(driver, driver.new_stream()), driver.new_stream()
-    driver.failing["MemAlloc"] = "OUT_OF_MEMORY"
+    driver.failing["CtxSynchronize"] = "STREAM_CAPTURE_UNSUPPORTED"
     producer.tensor().__dlpack__(stream=consumer.handle)
-    assert soon(lambda: driver.calls["MemAlloc"] > 1)
+    assert soon(lambda: driver.calls["CtxSynchronize"] > 1)
     assert producer.returns == 0
     driver.failing.clear()
     assert soon(lambda: producer.returns == 1)
@@ -139,7 +148,7 @@ def test_a_frameworks_current_stream_is_recognised_by_its_handle(driver, in_use,
     seen = queue_read(driver, consumer, producer.address)
     del held
     assert_held_until_read(driver, producer, consumer, seen)
-    assert driver.calls["MemFree"] == device_wide
+    assert driver.calls["CtxSynchronize"] == device_wide
 
 
 def test_the_slower_of_two_consumers_decides(driver):

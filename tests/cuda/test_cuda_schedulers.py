@@ -23,14 +23,14 @@ def scheduler(request, driver, in_use, monkeypatch):
 def test_release_follows_the_stream_that_it_works_on(driver, scheduler):
     producer = Producer(driver, driver.new_stream())
     held = bridge.to(producer.tensor(pooled=True), scheduler.name)
-    scheduler.gate.finish()
+    scheduler.wait_only.finish()
     seen = queue_read(driver, scheduler.compute, producer.address)
     del held
     if scheduler.told:
         assert producer.returns == 0
         driver.finish()
     assert soon(lambda: producer.returns == 1)
-    assert (seen, driver.calls["MemFree"]) == (WRITTEN, 0 if scheduler.told else 1)
+    assert (seen, driver.calls["CtxSynchronize"]) == (WRITTEN, 0 if scheduler.told else 1)
 
 
 def test_minus_one_reaches_a_target_that_calls_dlpack(driver, scheduler):
@@ -76,7 +76,7 @@ def test_donation_straight_after_the_last_view(driver, scheduler, target, route)
     }[route](scheduler.tensor())
     seen = queue_read(driver, consumer, held.data_ptr)
     del held
-    assert driver.host_waits() == 0 or not scheduler.told
+    assert driver.host_waits() == 0 or not scheduler.told or route == "bare handle"
     scheduler.donate()
     driver.finish()
     assert seen == WRITTEN

@@ -1,5 +1,7 @@
 """The real CuPy's arrays, on the stand-in's memory. Only its calls into the CUDA runtime are replaced."""
 
+import contextlib
+import math
 import weakref
 
 import cupy
@@ -13,6 +15,8 @@ from bridge import _frameworks
 from bridge._frameworks import cupy as adapter
 from bridge.core.dtype_table import STANDARD
 
+ITS_OWN = "the owner of what CuPy has allocated"
+
 
 @pytest.fixture
 def use(driver, monkeypatch):
@@ -25,6 +29,23 @@ def use(driver, monkeypatch):
         return 13 if block and block.kind == "cuda_managed" else 2, array.data.device_id
 
     monkeypatch.setattr(cupy.ndarray, "__dlpack_device__", dlpack_device)
+
+    @contextlib.contextmanager
+    def on(index):
+        devices.append(index)
+        yield
+        devices.pop()
+
+    def empty(shape, dtype):
+        nbytes = math.prod(shape) * dtype.itemsize
+        memory = cupy.cuda.UnownedMemory(
+            driver.allocate(nbytes, index=devices[-1]), nbytes, ITS_OWN, devices[-1]
+        )
+        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+    devices = []
+    monkeypatch.setattr(cupy.cuda, "Device", on)
+    monkeypatch.setattr(cupy, "empty", empty)
     return lambda stream: current.append(cupy.cuda.Stream.from_external(stream))
 
 
@@ -62,6 +83,13 @@ def test_unusual_shapes(use, shape):
     assert bridge.to(array, "numpy").tolist() == numpy.ones(shape).tolist()
 
 
+def test_a_copy_is_cupys_own_array_filled_on_its_stream(driver, use):
+    use(stream := driver.new_stream(index=1))
+    array = bridge.to(numpy.array(WRITTEN, "u1"), "cupy", device="cuda:1")
+    assert (array.data.mem._owner, array.data.device_id, driver.host_waits()) == (ITS_OWN, 1, 0)
+    assert read_now(driver, stream, array.data.ptr) == WRITTEN
+
+
 def test_cupy_has_no_fp8(use):
     with pytest.raises(bridge.DTypeError, match="cupy has no dtype for float8_e5m2"):
         bridge.to(bridge.empty(2, "float8_e5m2", device="cuda"), "cupy")
@@ -73,7 +101,7 @@ def test_into_cupy_waits_and_holds(driver, use):
     array = bridge.to(producer.tensor(pooled=True), "cupy")[1:]
     seen = queue_read(driver, consumer, producer.address)
     del array
-    assert (producer.returns, driver.host_waits(), driver.calls["MemFree"]) == (0, 0, 0)
+    assert (producer.returns, driver.host_waits()) == (0, 0)
     driver.finish()
     assert seen == WRITTEN
     assert soon(lambda: producer.returns == 1)

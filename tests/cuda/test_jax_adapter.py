@@ -10,8 +10,10 @@ from support.process import output_of
 
 import bridge
 from bridge import _frameworks
+from bridge._cuda import handover
 from bridge._frameworks import jax as adapter
-from bridge._frameworks.jax import reading, receiving, streams
+from bridge._frameworks.jax import allocators, reading, receiving, streams
+from bridge.core.batch import Copy, run_copies
 
 
 class Device(SimpleNamespace):
@@ -24,12 +26,12 @@ def xla(driver, monkeypatch):
     xla.device = Device(
         local_hardware_id=0,
         client=SimpleNamespace(platform_version="cuda 13000"),
-        get_stream_for_external_ready_events=lambda: xla.gate.handle,
+        get_stream_for_external_ready_events=lambda: xla.wait_only.handle,
     )
     monkeypatch.setattr(streams, "jax", SimpleNamespace(local_devices=lambda: [xla.device]))
     jax.devices()
     monkeypatch.setattr(streams, "_ask_a_computation", lambda device: xla.compute.handle)
-    monkeypatch.setattr(streams, "_gates", streams._gates.__wrapped__)
+    monkeypatch.setattr(streams, "_wait_only_streams", streams._wait_only_streams.__wrapped__)
     monkeypatch.setattr(reading, "dlpack_calls", lambda: None)
     return xla
 
@@ -49,6 +51,33 @@ def test_an_array_is_read_without_a_wait_and_can_be_donated(driver, xla, target)
     del held
     xla.donate()
     assert (seen, unrelated.done, driver.host_waits()) == (WRITTEN, False, 0)
+
+
+def test_its_allocator_gives_a_fresh_block_of_a_rounded_size_even_under_jit(monkeypatch):
+    monkeypatch.setattr(allocators, "jax_device", lambda device: jax.devices()[0])
+    read, blocks, found = reading.read, [], []
+    monkeypatch.setattr(reading, "read", lambda array: blocks.append(array) or read(array))
+
+    @jax.jit
+    def allocate_twice():
+        found.extend(allocators.allocate((1000, 1001), bridge.dtype("int64"), 0)[0] for _ in range(2))
+
+    allocate_twice()
+    assert [(x.shape, x.dtype.name, x.readonly) for x in found] == [((1000, 1001), "int64", False)] * 2
+    assert [x.data_ptr for x in found] == [block.unsafe_buffer_pointer() for block in blocks]
+    assert found[0].data_ptr != found[1].data_ptr
+    assert found[0].nbytes < blocks[0].nbytes <= found[0].nbytes * 33 / 32
+    assert allocators.allocate((1000,), bridge.dtype("int64"), 0) is None
+
+
+def test_a_block_of_its_own_is_filled_after_its_work_and_before_its_next(driver, xla, in_use):
+    in_use += streams.streams_in_use(0)
+    destination = handover.as_destination(xla.tensor(), (4,), bridge.dtype("uint8"))
+    run_copies([Copy(bridge.view(numpy.arange(4)), destination)])
+    held = xla.from_dlpack(destination)
+    assert read_now(driver, xla.compute, xla.address) == [0, 1, 2, 3]
+    del held, destination
+    assert xla.exports == 0
 
 
 def test_its_streams_for_imports_lead_to_its_compute_stream(driver, xla, in_use):
@@ -91,7 +120,7 @@ def test_read_only_memory_is_copied_only_where_donation_writes(driver, jax_on_cu
 def test_the_way_in_heeds_the_stream(driver, xla, jax_on_cuda, stream, expected):
     producer = Producer(driver, driver.new_stream())
     _held = bridge.to(producer.tensor(), jax_on_cuda, stream=stream)
-    assert read_now(driver, xla.gate, producer.address) == expected
+    assert read_now(driver, xla.wait_only, producer.address) == expected
 
 
 def test_a_callback_is_asked_even_while_tracing(monkeypatch):

@@ -9,6 +9,7 @@ from scene import STALE, WRITTEN, Producer
 import bridge
 from bridge import _frameworks
 from bridge._frameworks import torch as adapter
+from bridge._frameworks.torch.allocators import allocate
 from bridge._frameworks.torch.streams import streams_in_use
 
 
@@ -66,6 +67,27 @@ def test_the_wait_is_refused_during_capture(driver, read, streams):
     streams[0].capturing = True
     with pytest.raises(bridge.DeviceError, match="graph capture"):
         bridge.to(read(being_filled(driver, streams[1])), "numpy")
+
+
+@pytest.mark.parametrize("failures", [0, 1, 2])
+def test_its_allocator_is_tried_again_when_memory_runs_out(driver, streams, monkeypatch, failures):
+    asked, empty = [], torch.empty
+
+    def on_the_cpu(shape, dtype, device):
+        asked.append(str(device))
+        if len(asked) <= failures:
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory.")
+        return empty(shape, dtype=dtype)
+
+    bridge.view(empty(1))
+    monkeypatch.setattr(torch, "empty", on_the_cpu)
+    if failures == 2:
+        with pytest.raises(MemoryError, match="CUDA out of memory"):
+            allocate((2, 3), bridge.dtype("bfloat16"), 1)
+    else:
+        destination, own = allocate((2, 3), bridge.dtype("bfloat16"), 1)
+        assert (destination.data_ptr, own.shape, own.dtype) == (own.data_ptr(), (2, 3), torch.bfloat16)
+    assert asked == ["cuda:1"] * min(failures + 1, 2)
 
 
 def test_the_first_hand_over_goes_through_torch_cuda_which_starts_it(monkeypatch):

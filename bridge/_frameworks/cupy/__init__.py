@@ -8,6 +8,7 @@ import numpy
 
 from bridge import _frameworks
 from bridge._convert.target import Target
+from bridge._frameworks.cupy.allocators import allocate
 from bridge._frameworks.cupy.reader import CupySource
 from bridge._frameworks.cupy.streams import current_stream
 from bridge.core.dtype_table import STANDARD
@@ -47,6 +48,7 @@ def target() -> Target:
         writes=True,
         native=(cupy.ndarray,),
         stream=current_stream,
+        allocate=allocate,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from bridge._cuda.foreign import Gate
+from bridge._cuda.framework_streams import WaitOnlyStream
 from bridge._cuda.handover import from_scheduler
 from bridge._frameworks.jax.devices import is_cuda
 from bridge.core.tensor import Tensor
@@ -31,16 +31,16 @@ def _has_started() -> bool:
 
 def streams_in_use(index: int) -> list[tuple[int, object]]:
     # Asking for its devices would start JAX, which takes most of the GPU's memory.
-    return _gates(index) if _has_started() else []
+    return _wait_only_streams(index) if _has_started() else []
 
 
 @functools.cache
-def _gates(index: int) -> list[tuple[int, object]]:
+def _wait_only_streams(index: int) -> list[tuple[int, object]]:
     for device in jax.local_devices():
         if is_cuda(device) and device.local_hardware_id == index:
-            gate = Gate(functools.partial(compute_stream, device))
+            owner = WaitOnlyStream(functools.partial(compute_stream, device))
             handles = {device.get_stream_for_external_ready_events() for _ in range(_TURNS)}
-            return [(handle, gate) for handle in handles]
+            return [(handle, owner) for handle in handles]
     return []
 
 

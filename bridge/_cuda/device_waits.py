@@ -3,15 +3,14 @@
 import threading
 import time
 
-from bridge._cuda.driver import NotNowError
-from bridge._cuda.whole_device import wait_for_device
+from bridge._cuda.driver import NotNowError, wait_for_device
 from bridge.core.errors import DeviceError
 
-# A sweep may hold up other threads' driver calls, so each serves all the releases of this long.
+# A wait may hold up other threads' driver calls, so each serves all the releases of this long.
 SECONDS_TO_GATHER = 0.02
 
 
-class Sweep:
+class DeviceWait:
     """Like an event that follows every stream of a device. It begins when it is first asked about."""
 
     def __init__(self, index: int) -> None:
@@ -23,7 +22,7 @@ class Sweep:
             self._running = True
             try:
                 # Not the reaper, which has other streams to watch, and which exit waits for.
-                threading.Thread(target=self._run, name="bridge-cuda-sweep", daemon=True).start()
+                threading.Thread(target=self._run, name="bridge-cuda-device-wait", daemon=True).start()
             except RuntimeError:
                 self._run()  # Python is shutting down, or is out of threads.
         return self._done
@@ -41,9 +40,9 @@ class Sweep:
         self._done = True
 
 
-_gathering: dict[int, Sweep] = {}
+_gathering: dict[int, DeviceWait] = {}
 
 
-def next_sweep(index: int) -> Sweep:
+def next_device_wait(index: int) -> DeviceWait:
     """One that has not yet begun to wait, and so covers all the work queued by now."""
-    return _gathering.setdefault(index, Sweep(index))
+    return _gathering.setdefault(index, DeviceWait(index))

@@ -11,7 +11,7 @@ from bridge.core import hooks
 from bridge.core.errors import DeviceError
 
 
-class Gate(NamedTuple):
+class WaitOnlyStream(NamedTuple):
     """Owns a lasting stream on which a framework only waits for its inputs. It works on another."""
 
     find_work_stream: Callable[[], int | None]
@@ -44,6 +44,6 @@ def owner_of(stream: object) -> object:
 
 
 def streams_in_use(index: int) -> Iterator[tuple[int, object]]:
-    """This thread's current stream in each framework, or its gates. None is imported or started for this."""
+    """This thread's current stream in each framework, or its wait-only ones. None is started for this."""
     for module in hooks.frameworks().parts_in_use("streams"):
         yield from module.streams_in_use(index)

@@ -1,0 +1,6 @@
+from typing import final
+
+MOST_ELEMENTS: int
+
+@final
+class Launcher: ...

@@ -1,1 +1,0 @@
-cpdef int wait_for_device(int index) except -1
