@@ -3,94 +3,92 @@
 from __future__ import annotations
 
 import argparse
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from bridge._cli.show import add_model_arguments, print_notes
+import numpy
+
+from bridge._cli import models
 
 if TYPE_CHECKING:
-    from bridge._files.loading import Model
-    from bridge._files.reporting import Progress
-
-SMALLEST_WITH_PROGRESS = 100 * 10**6
+    from bridge._files.entries import Listed
 
 
 def _output_path(text: str) -> Path:
-    from bridge._files.saving import FORMATS
+    from bridge._files.saving import WRITERS
 
     path = Path(text)
-    if path.suffix.lower() not in FORMATS:
-        raise argparse.ArgumentTypeError(f"{text!r} must end in {' or '.join(FORMATS)}")
-    if path.is_dir():
+    if path.suffix.lower() not in WRITERS:
+        raise argparse.ArgumentTypeError(f"{text!r} must end in {' or '.join(WRITERS)}")
+    if os.path.isdir(path):
         raise argparse.ArgumentTypeError(f"{text!r} is a folder")
     return path
 
 
+def _size(text: str) -> int:
+    parts = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([KMGT])(I?))?B?", text.strip().upper())
+    unit = (1024 if parts[3] else 1000) ** " KMGT".index(parts[2] or " ") if parts else 0
+    if not parts or (nbytes := round(float(parts[1]) * unit)) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 5GB, 500MiB or 1000000")
+    return int(nbytes)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser)
+    parser.add_argument("file", help=models.FILE_HELP)
     parser.add_argument("out", type=_output_path, help="the file to write: OUT.safetensors or OUT.npz")
+    parser.add_argument("--dtype", help="cast the tensors of this type's kind, as bfloat16 casts all floats")
+    parser.add_argument(
+        "--max-shard-size", type=_size, metavar="SIZE", help="write shards above a size such as 5GB"
+    )
+    models.add_choice_options(parser)
+    models.add_verify_option(parser)
 
 
-@contextmanager
-def _progress_line(activity: str) -> Iterator[Progress]:
-    """On a terminal, a line that is rewritten as a large model goes by, and wiped at the end."""
-    on_terminal, shown = sys.stderr.isatty(), ""
-
-    def show(done: int, total: int) -> None:
-        nonlocal shown
-        if on_terminal and total >= SMALLEST_WITH_PROGRESS:
-            line = f"{activity} {total / 10**6:,.0f} MB: {100 * done // total}%"
-            if line != shown:
-                shown = line
-                print(f"\r{line}", end="", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        if shown:
-            print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)
-
-
-def _groups(model: Model) -> dict[str, dict[str, Any]]:
-    """The model's values by their kind. No two have the same name."""
+def _rename_clashes(groups: dict[str, dict[str, Listed]], notes: list[str]) -> None:
     from bridge._files.reporting import quoted
 
-    if model.tensors is not None:
-        return {"tensors": model.tensors}
-    constants = {} if model.graph is None else model.graph.constants()
-    groups = {} if model.graph is None else {"constants": constants}
-    if model.variables is not None:
-        groups["variables"] = {}
-        taken = {*constants, *model.variables}
-        for name, value in model.variables.items():
-            free_name = name
-            if name in constants:
-                while free_name in taken:
-                    free_name += "/variable"
-                taken.add(free_name)
-                model.notes.append(
-                    f"A constant is called {quoted(name)}, so the variable is {quoted(free_name)}."
-                )
-            groups["variables"][free_name] = value
-    return groups
+    constants, variables = groups.get("constants", {}), groups.get("variables", {})
+    for name in [name for name in variables if name in constants]:
+        free_name = name
+        while free_name in constants or free_name in variables:
+            free_name += "/variable"
+        variables[free_name] = variables.pop(name)
+        notes.append(f"A constant is called {quoted(name)}, so the variable is {quoted(free_name)}.")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from bridge._files.loading import Model
-    from bridge._files.reporting import quoted
-    from bridge._files.saving import save
+    from bridge._files.entries import pending_of
+    from bridge._files.models import Model
+    from bridge._files.reporting import quoted, with_reasons
+    from bridge._files.saving import WRITERS, Plan
 
-    with _progress_line("Checking") as progress:
-        model = Model(arguments.file, arguments.verify, progress)
-    groups = _groups(model)
-    values = {name: value for group in groups.values() for name, value in group.items()}
-    with _progress_line("Saving") as progress:
-        left_out = save(values, arguments.out, model.metadata, progress)
-    model.notes.extend(f"Left out {quoted(name)}: {why}." for name, why in left_out.items())
-    print_notes(model)
-    counts = [f"{len(group.keys() - left_out)} of {len(group)} {kind}" for kind, group in groups.items()]
-    print(f"Saved {' and '.join(counts)} to {str(arguments.out)!r}.")
+    with Model(arguments.file, arguments.verify) as model:
+        notes: list[str] = []
+        refused, writer = model.contents.refused, WRITERS[arguments.out.suffix.lower()]
+        groups = models.groups_of(model)
+        _rename_clashes(groups, notes)
+        entries = {name: entry for group in groups.values() for name, entry in group.items()}
+        wanted = models.chosen([*entries, *refused], arguments)
+        if lost := {name: why for name, why in refused.items() if name in wanted}:
+            raise ValueError(f"Cannot read {with_reasons(lost)}. Use --exclude to save the rest.")
+        leaves = {}
+        for name in filter(wanted.__contains__, entries):
+            entry = entries[name]
+            # Strings are no weights, and nearly every graph has some.
+            if isinstance(entry, numpy.ndarray) and not (writer.holds_strings and entry.dtype.kind in "SU"):
+                notes.append(f"Left out {quoted(name)}: {writer.name} has no such strings.")
+            else:
+                leaves[name] = (
+                    entry if isinstance(entry, numpy.ndarray) else pending_of(entry, model.file, name)
+                )
+        plan = Plan(arguments.out, leaves, arguments.dtype)
+        metadata = plan.carried_over(model.contents.metadata, notes)
+        with models.progress_bar("Saving", plan.nbytes) as plan.on_progress:
+            files = plan.write(metadata, arguments.max_shard_size)
+    models.print_notes([*model.notes(), *notes])
+    shards = f", in {files} shards" * (files > 1)
+    counts = [f"{len(group.keys() & leaves)} of {len(group)} {kind}" for kind, group in groups.items()]
+    print(f"Saved {' and '.join(counts)} to {str(arguments.out)!r}{shards}.")
     return 0

@@ -1,150 +1,121 @@
-"""`load`: decides what a path names, and gives it to that format's reader."""
+"""`load`: reads every entry of a model, and each storage only once."""
 
 import os
-import re
+from collections import defaultdict
 from typing import Any
 
-from bridge._files.arrays import is_npy, is_npz, read_npy, read_npz
-from bridge._files.checkpoints.bundle import read_checkpoint
-from bridge._files.checkpoints.locating import SHARD_SUFFIX, STATE_FILE, index_beside, index_of, latest_index
-from bridge._files.checkpoints.table import is_table
-from bridge._files.foreign import refuse_if_foreign
-from bridge._files.graphs.loading import SAVED_MODEL_NAMES, GraphFile
-from bridge._files.mapping import map_file
-from bridge._files.reporting import Notes, Progress, listed, naming
-from bridge._files.safetensors.reading import is_safetensors, read_safetensors, read_sharded
-from bridge.core.errors import FormatError
+import numpy
 
-# What a folder stands for: the file that matches the first of these that any does.
-_FOLDER_CONTENTS = (
-    *map(re.escape, SAVED_MODEL_NAMES),
-    STATE_FILE,
-    r"[^.].*\.safetensors\.index(\.\w+)?\.json",
-    r"[^.].*\.index",
-    r"[^.].*\.safetensors",
-)
-_FORMATS_BY_SUFFIX = {
-    ".index": "checkpoint",
-    ".json": "safetensors index",
-    ".npy": "npy",
-    ".npz": "npz",
-    ".safetensors": "safetensors",
-}
-_SIGNATURES = {"checkpoint": is_table, "npy": is_npy, "npz": is_npz, "safetensors": is_safetensors}
+from bridge._files.access import File, Span
+from bridge._files.entries import BYTE, Stored, has_checksum
+from bridge._files.models import Model
+from bridge._files.reporting import naming, warn
+from bridge._files.views import view_in
+from bridge.core.batch import Copy, plan_copy, run_copies
+from bridge.core.device import Device
+from bridge.core.dtype import DType
+from bridge.core.tensor import Tensor
+from bridge.core.wrap import wrap
+
+_WIDEST_ELEMENT = 16
 
 
-def _file_in(folder: str) -> str:
-    with os.scandir(folder) as entries:
-        names = sorted(entry.name for entry in entries if entry.is_file())
-    for pattern in _FOLDER_CONTENTS:
-        found = list(filter(re.compile(pattern).fullmatch, names))
-        if len(found) > 1:
-            raise FormatError(f"{folder!r}: The folder has {listed(found)}. Give the path of one of them.")
-        if found and re.search(r"-of-0*([2-9]|[1-9]\d+)\.safetensors$", found[0]):
-            raise FormatError(
-                f"{folder!r}: The folder has the shard {listed(found)}, but not its set's index."
-            )
-        if found:
-            return os.path.join(folder, found[0])
-    raise FormatError(
-        f"{folder!r}: The folder has no {' or '.join(SAVED_MODEL_NAMES)}, no checkpoint and no safetensors."
-        + (f" It has {listed(names)}." if names else "")
-    )
+def _bytes_under(views: list[Stored]) -> Stored:
+    """One flat tensor that covers views of one storage, and keeps each of them aligned for its type."""
+    first = views[0]
+    start, end = min(view.start for view in views), max(view.end for view in views)
+    if has_checksum(first):
+        start, end = 0, first.storage.nbytes
+    elif any(view.dtype != first.dtype for view in views):
+        start -= start % _WIDEST_ELEMENT
+    element = first.dtype if first.big_endian else BYTE
+    return Stored(first.storage, element, [(end - start) * 8 // element.bits], None, start, first.big_endian)
 
 
-def _file_at(path: str) -> str:
-    """A folder, a checkpoint's prefix and a checkpoint's shard each stand for another file."""
-    if os.path.isdir(path):
-        return _file_in(path)
-    if not os.path.exists(path):
-        return index_of(path) or path
-    if shard := SHARD_SUFFIX.search(path):
-        index = f"{path[: shard.start()]}.index"
-        if not os.path.isfile(index):
-            raise FormatError(
-                f"{path!r}: This is a shard of a checkpoint whose index, {index!r}, is missing."
-            )
-        return index
-    return path
+class _Reader:
+    """Plans every read first, so that they run as one batch."""
+
+    def __init__(self, model: Model, mmap: bool, device: Device) -> None:
+        self._file, self._device = model.file, device
+        self._maps = mmap and device == Device("cpu")
+        self._mappings: dict[File, Tensor] = {}
+        self.copies: list[Copy] = []
+
+    def copy_of(self, source: Tensor) -> Tensor:
+        self.copies.append(copy := plan_copy(source, source.dtype, self._device))
+        return copy.destination
+
+    def in_memory(self, tensor: Tensor) -> Tensor:
+        return tensor if tensor.device == self._device else self.copy_of(tensor)
+
+    def _mapped(self, span: Span, name: str) -> Tensor:
+        if span.file not in self._mappings:
+            self._mappings[span.file] = wrap(span.file.map(), BYTE, span.file.size)
+        memory = view_in(self._mappings[span.file], BYTE, (span.nbytes,), None, span.offset, False)
+        if span.checksum is not None:
+            with naming(span.file.path, name):
+                span.check(memoryview(memory))
+        return memory
+
+    def views_of(self, views: dict[str, Stored]) -> dict[str, Tensor]:
+        """They have one storage, which they share in the result too."""
+        name, first = next(iter(views.items()))
+        storage = first.storage
+        if self._maps and type(storage) is Span and not first.big_endian:
+            memory, start = self._mapped(storage, name), 0
+        elif len(views) == 1 and first.is_dense_alone():
+            return {name: self.copy_of(first.pending(self._file, name))}
+        else:
+            whole = _bytes_under(list(views.values()))
+            memory, start = self.copy_of(whole.pending(self._file, name)), whole.offset
+        return {name: view.view_in(memory, start) for name, view in views.items()}
 
 
-def _format_of(path: str) -> str:
-    """The contents decide. Where they cannot, as in text or after damage, the name does."""
-    with naming(path):
-        data = map_file(path)
-        for format_name, matches in _SIGNATURES.items():
-            if matches(data):
-                return format_name
-        stem, suffix = os.path.splitext(os.path.basename(path))
-        by_name = "state" if stem + suffix == STATE_FILE else _FORMATS_BY_SUFFIX.get(suffix.lower())
-        if by_name is None:
-            return "graph"
-        refuse_if_foreign(data)
-        return by_name
+def read_entries(model: Model, mmap: bool, device: object = None) -> dict[str, Any]:
+    reader = _Reader(model, mmap, Device("cpu" if device is None else device))
+    values: dict[str, Any] = dict(model.contents.entries)
+    by_storage: dict[tuple[object, tuple[DType, int] | None], dict[str, Stored]] = defaultdict(dict)
+    computed: dict[object, Tensor] = {}
+    for name, entry in model.contents.entries.items():
+        if isinstance(entry, Tensor):
+            values[name] = reader.in_memory(entry)
+        elif isinstance(entry, Stored) and entry.nbytes:
+            # Bytes can be swapped for only one width, at only one set of boundaries.
+            swap = (entry.dtype, entry.offset % (entry.dtype.bits // 8)) if entry.big_endian else None
+            by_storage[entry.storage, swap][name] = entry
+        elif not isinstance(entry, numpy.ndarray):
+            if entry not in computed:  # Tied weights are one entry under several names.
+                computed[entry] = reader.copy_of(entry.pending(model.file, name))
+            values[name] = computed[entry]
+    for views in by_storage.values():
+        values.update(reader.views_of(views))
+    run_copies(reader.copies)
+    return values
 
 
-class Model:
-    """What a path holds: `tensors`, or else TensorFlow's `graph`, its `variables`, or both."""
-
-    def __init__(
-        self, path: str | os.PathLike[str], verify: bool, progress: Progress = lambda done, total: None
-    ) -> None:
-        self.tensors: dict[str, Any] | None = None
-        self.metadata: object = None  # That of a safetensors file.
-        self.graph: GraphFile | None = None
-        self.variables: dict[str, Any] | None = None
-        self.missing_variables: str | None = None  # Set if the graph has variables, but no checkpoint.
-        self.notes = Notes()
-
-        file, index = _file_at(os.fsdecode(path)), None
-        match _format_of(file):
-            case "npy":
-                self.tensors = read_npy(file, self.notes)
-            case "npz":
-                self.tensors = read_npz(file, self.notes)
-            case "safetensors":
-                self.tensors, self.metadata = read_safetensors(file)
-            case "safetensors index":
-                self.tensors = read_sharded(file, self.notes)
-            case "checkpoint":
-                index = file
-            case "state":
-                index = latest_index(file, self.notes)
-            case _:
-                index = self._open_graph(file)
-        if index is not None:
-            self.variables = read_checkpoint(index, verify, self.notes, progress)
-
-    def _open_graph(self, path: str) -> str | None:
-        """Returns the index of its checkpoint, unless it is frozen or has none."""
-        self.graph = GraphFile(path, self.notes, "a checkpoint, a safetensors, npy or npz file, nor ")
-        if variables := self.graph.variable_names():
-            try:
-                return index_beside(path, self.notes)
-            except FormatError as error:
-                self.missing_variables = f"{path!r}: The graph has variables ({listed(variables)}). {error}"
-        return None
-
-
-def load(path: str | os.PathLike[str], /, *, verify: bool = True) -> dict[str, Any]:
+def load(
+    path: str | os.PathLike[str], /, *, verify: bool = True, mmap: bool = False, device: object = None
+) -> dict[str, Any]:
     """Read a saved model's weights, without the framework that saved them.
 
     Parameters
     ----------
     path : str or path-like
-        A TensorFlow checkpoint (its prefix, its index, one of its shards, or a folder with a `checkpoint`
-        file), a SavedModel, a `.meta` file with its checkpoint beside it, a frozen graph, a safetensors
-        file or the index of a sharded set, or an npy or npz file.
+        A file of safetensors, PyTorch, NumPy, ONNX, Keras, GGUF or TensorFlow, the index of a sharded set,
+        a TensorFlow checkpoint's prefix, or a folder that holds one model.
     verify : bool
-        Whether to check a checkpoint's checksums, which reads all of it. Without that, the bytes of a
-        weight are not read until it is used.
+        Whether to check the checksums of a TensorFlow checkpoint or an npz file.
+    mmap : bool
+        Map the file copy-on-write where its format allows, so that a weight is read when it is first used.
+        You promise that nothing will overwrite or shorten the file while the tensors live.
+    device
+        Where the tensors are to be, such as "cuda:0". The default is the CPU.
 
     Returns
     -------
     dict
-        The variables by name, or the constants of a frozen graph, or the file's tensors. Each is a Tensor,
-        except that strings are NumPy arrays. Where the format allows, a Tensor is a copy-on-write view of
-        the mapped file, so a write to it never reaches the file.
+        The weights by name. Each is a Tensor in aligned memory of its own, except that strings are NumPy
+        arrays. Tensors that share memory in the file share it here too.
 
     Raises
     ------
@@ -152,13 +123,11 @@ def load(path: str | os.PathLike[str], /, *, verify: bool = True) -> dict[str, A
         If the file is truncated, corrupt or in another format, or if a file that it needs is missing.
     OSError
         If `path` does not exist or cannot be read.
+    ModuleNotFoundError
+        If the format needs a package that is not installed.
     """
-    model = Model(path, verify)
-    if model.missing_variables:
-        raise FormatError(f"{model.missing_variables} bridge.load_constants reads only its constants.")
-    weights = model.tensors if model.variables is None else model.variables
-    if weights is None:
-        assert model.graph is not None
-        weights = model.graph.constants()
-    model.notes.warn()
+    with Model(path, verify) as model:
+        model.check_has_weights()
+        weights = read_entries(model, mmap, device)
+    warn(model.notes())
     return weights

@@ -1,13 +1,10 @@
-"""What the readers and writers of files tell their user: errors, notes and progress."""
+"""What the readers and writers of files tell their user: errors and notes."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeAlias
 
 from bridge.core.errors import FormatError
-
-Progress: TypeAlias = Callable[[int, int], None]  # Takes the bytes done, and the bytes in all.
 
 LONGEST_QUOTE = 200
 _MOST_NAMES_LISTED = 5
@@ -25,26 +22,35 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(map(quoted, every[:_MOST_NAMES_LISTED])) + (f" and {more} more" if more > 0 else "")
 
 
+def with_reasons(reasons: Mapping[str, str]) -> str:
+    """Every name, quoted, with its reason."""
+    return ", ".join(f"{quoted(name)} ({why})" for name, why in reasons.items())
+
+
+def left_out(noun: str, reasons: Mapping[str, str]) -> list[str]:
+    """A note on the values that hold no weights, if there are any."""
+    note = f"Left out the {noun} that are neither numbers nor strings: {with_reasons(reasons)}."
+    return [note] if reasons else []
+
+
+def error_in(path: str, text: str) -> FormatError:
+    error = FormatError(f"{path!r}: {text}")
+    vars(error)["filename"] = path
+    return error
+
+
 @contextmanager
-def naming(path: str) -> Iterator[None]:
-    """Puts the file's name before the message of a FormatError."""
+def naming(path: str, name: str | None = None) -> Iterator[None]:
+    """Puts the file's name, and the tensor's, before the message of a FormatError that names no file."""
     try:
         yield
     except FormatError as error:
-        raise FormatError(f"{path!r}: {error}") from None
+        if hasattr(error, "filename"):
+            raise
+        raise error_in(path, str(error) if name is None else f"tensor {quoted(name)}: {error}") from None
 
 
-class Notes(list[str]):
-    """What the reader of a file should be told. A function warns of each, and a command prints them."""
-
-    def add(self, path: str, text: str) -> None:
-        self.append(f"{path!r}: {text}")
-
-    def add_left_out(self, path: str, noun: str, reasons: dict[str, str]) -> None:
-        if reasons:
-            names = ", ".join(f"{quoted(name)} ({why})" for name, why in reasons.items())
-            self.add(path, f"Left out the {noun} that are neither numbers nor strings: {names}.")
-
-    def warn(self) -> None:
-        for note in self:
-            warnings.warn(note, stacklevel=3)
+def warn(notes: Iterable[str]) -> None:
+    """Call it from a public function, so that the warnings point at that function's caller."""
+    for note in notes:
+        warnings.warn(note, stacklevel=3)

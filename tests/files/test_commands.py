@@ -1,8 +1,8 @@
 import errno
+import fnmatch
 import json
 import os
 import sys
-import zipfile
 
 import numpy
 import pytest
@@ -13,7 +13,7 @@ from files.parsers.builders import Checkpoint, as_lists
 from support.process import run_python
 
 import bridge
-from bridge._cli import export, main
+from bridge._cli import main, models
 from bridge.core.dtype_table import ROWS
 
 GRAPH = (
@@ -75,7 +75,14 @@ def test_text_from_the_file_cannot_drive_the_terminal(saved, command, tmp_path):
         + const(hostile, tensor("string", (), field(8, hostile)))
         + const(hostile * 2, tensor("variant", ()))
     )
-    for arguments in (("show", path), ("show", path, "--json"), ("export", path, tmp_path / "out.npz")):
+    bridge.save(other := tmp_path / "m.safetensors", {hostile: 1}, metadata={hostile: hostile})
+    for arguments in (
+        ("show", path),
+        ("show", path, "--json"),
+        ("inspect", other),
+        ("diff", path, path),
+        ("export", path, tmp_path / "out.npz"),
+    ):
         printed = "".join(command(*arguments))
         assert r"\x1b[2J\n" in printed
         assert printed.replace("\n", "").isprintable()
@@ -105,44 +112,66 @@ def test_show_takes_every_dtype(every_dtype, command):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "load", "held", "not_held"),
+    ("suffix", "load", "not_held"),
     [
-        (".npz", numpy.load, {"complex128", "qint8", "float16"}, {"bfloat16", "int4", "string"}),
+        (".npz", numpy.load, ["bfloat16*", "float8*", "float4*", "*int[24]", "*int[24]/*"]),
         (
             ".safetensors",
             safetensors.torch.load_file,
-            {"bfloat16", "qint8"},
-            {"complex128", "int4", "string"},
+            ["complex128*", "*b11*", "float4*", "*int[24]", "*int[24]/*"],
         ),
     ],
 )
-def test_export_saves_or_names_each_constant(every_dtype, command, tmp_path, suffix, load, held, not_held):
+def test_export_saves_every_weight_or_fails(every_dtype, command, tmp_path, suffix, load, not_held):
     out = tmp_path / f"out{suffix}"
-    printed = command("export", every_dtype, out)
-    loaded = bridge.to(dict(load(out)), "numpy")
-    assert held | {"scalar", "empty"} <= set(loaded)
-    assert not not_held & set(loaded)
-    for name, constant in bridge.load_constants(every_dtype).items():
-        assert (name in loaded) != (f"Left out {name!r}" in printed.err)
-        if name in loaded:
-            ours, theirs = numpy.asarray(constant), loaded[name]
-            assert (theirs.dtype, theirs.shape, theirs.tobytes()) == (ours.dtype, ours.shape, ours.tobytes())
+    assert "'int4' (int4)" in command("export", every_dtype, out, status=1).err
+    assert not out.exists()
+    printed = command("export", every_dtype, out, *(f"--exclude={pattern}" for pattern in not_held))
+    assert "Left out 'string'" in printed.err
+    loaded, constants = bridge.to(dict(load(out)), "numpy"), bridge.load_constants(every_dtype)
+    excluded = {name for pattern in not_held for name in fnmatch.filter(constants, pattern)}
+    assert loaded.keys() == constants.keys() - excluded - {"string"}
+    for name, theirs in loaded.items():
+        ours = numpy.asarray(constants[name])
+        assert (theirs.dtype, theirs.shape, theirs.tobytes()) == (ours.dtype, ours.shape, ours.tobytes())
+
+
+def test_export_of_bfloat16_to_npz_names_the_weights_and_a_format(command, tmp_path):
+    bridge.save(source := tmp_path / "m.safetensors", {"w": numpy.ones(2), "n": 1}, dtype="bfloat16")
+    error = command("export", source, tmp_path / "out.npz", status=1).err
+    assert ("'w' (bfloat16)" in error, "save as .safetensors" in error) == (True, True)
+    assert list(tmp_path.iterdir()) == [source]
+    command("export", source, tmp_path / "out.npz", "--dtype", "float32")
+    assert as_lists(dict(numpy.load(tmp_path / "out.npz"))) == {"w": [1, 1], "n": 1}
+
+
+def test_export_fails_for_a_weight_that_cannot_be_read(command, tmp_path):
+    numpy.savez(tmp_path / "m", w=[1], config={"a": 1})
+    arguments = "export", tmp_path / "m.npz", tmp_path / "out.npz"
+    assert "Cannot read 'config'" in command(*arguments, status=1).err
+    assert command(*arguments, "--exclude", "config").out.startswith("Saved 1 of 1 tensors")
+
+
+def test_export_chooses_casts_and_shards(command, tmp_path):
+    tensors = {name: numpy.ones(256, "float32") for name in ("enc.a", "enc.b", "enc.bias", "dec.a", "x[0]")}
+    bridge.save(source := tmp_path / "m.safetensors", tensors, metadata={"k": "v"}, max_shard_bytes=2000)
+    out = tmp_path / "out/model.safetensors"
+    options = "--include=enc.* --include=x[0] --exclude=*bias --dtype=bfloat16 --max-shard-size=1KiB".split()  # noqa: SIM905
+    assert (
+        command("export", source, out, *options).out
+        == f"Saved 3 of 5 tensors to {str(out)!r}, in 2 shards.\n"
+    )
+    with bridge.open(out.parent) as weights:
+        assert (list(weights), weights.metadata) == (["enc.a", "enc.b", "x[0]"], {"k": "v"})
+        assert weights["enc.a"].dtype.name == "bfloat16"
+    assert "No name matches 'encoder*'" in command("export", source, out, "--include=encoder*", status=1).err
+    assert "flaot" in command("export", source, out, "--dtype=flaot", status=1).err
 
 
 def test_export_writes_a_long_broadcast_in_pieces(saved, command, tmp_path):
     out = tmp_path / "out.safetensors"
     command("export", saved(const("a", tensor("int8", (3, 2**20 + 1), field(7, 5)))), out)
     assert torch.equal(safetensors.torch.load_file(out)["a"], torch.full((3, 2**20 + 1), 5, dtype=torch.int8))
-
-
-def test_names_that_a_format_would_misread_are_left_out(saved, command, tmp_path):
-    safe = ["a", "file", "allow_pickle", "a..b/é", 'say "x"', "__metadata__"]
-    unsafe = ["../up", "a/../../up", "/root", "C:x", "a\\b", "a\0b", "a.npy", "n" * 70_000]
-    path = saved(b"".join(const(name, ONE) for name in safe + unsafe))
-    assert command("export", path, tmp_path / "out.npz").err.count("Left out") == len(unsafe)
-    assert zipfile.ZipFile(tmp_path / "out.npz").namelist() == [f"{name}.npy" for name in safe]
-    assert "'__metadata__'" in command("export", path, tmp_path / "out.safetensors").err
-    assert set(safetensors.torch.load_file(tmp_path / "out.safetensors")) == {*safe[:-1], *unsafe}
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
@@ -234,18 +263,96 @@ def test_export_may_replace_the_file_that_it_reads(trained, command, tmp_path):
     assert as_lists(bridge.load(out)) == {"c": 5, "w": [0, 1]}
 
 
-@pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
-def test_progress_is_shown_for_a_large_model_on_a_terminal(command, tmp_path, monkeypatch, suffix):
-    block = numpy.zeros(10**6, "int8")
-    arguments = (
-        "export",
-        Checkpoint().add("a", block).add("b", block).write(tmp_path / "m"),
-        tmp_path / f"o{suffix}",
-    )
-    for is_terminal, smallest in ((True, 10**7), (False, 10**6), (True, 10**6)):
+def test_a_bar_shows_on_a_terminal_for_long_work(trained, command, tmp_path, monkeypatch):
+    prefix = trained.with_suffix("")
+    for is_terminal, seconds in ((True, 60), (False, 0), (True, 0)):
         monkeypatch.setattr(sys.stderr, "isatty", lambda answer=is_terminal: answer)
-        monkeypatch.setattr(export, "SMALLEST_WITH_PROGRESS", smallest)
-        lines = command(*arguments).err.split("\r")
-        assert (lines != [""]) == (is_terminal and smallest == 10**6)
-    assert {f"{verb} 2 MB: {part}%" for verb in ("Checking", "Saving") for part in (50, 100)} <= set(lines)
-    assert lines[-2:] == [" " * len("Saving 2 MB: 100%"), ""]
+        monkeypatch.setattr(models, "SECONDS_BEFORE_PROGRESS", seconds)
+        for arguments in (("export", prefix, tmp_path / "out.npz"), ("diff", prefix, prefix)):
+            assert ("0%|" in command(*arguments).err) == (is_terminal and seconds == 0)
+
+
+def test_inspect_reads_no_values(command, tmp_path):
+    tensors = {"w": numpy.ones((1000, 3), "float32"), "step": 7}
+    bridge.save(tmp_path / "m.npz", tensors, metadata={"format": "pt"})
+    with open(tmp_path / "m.npz", "r+b") as file:
+        file.seek(11_000)
+        file.write(b"damage")
+    assert "checksum" in command("show", tmp_path / "m.npz", status=1).err
+    assert command("inspect", tmp_path / "m.npz").out.splitlines() == [
+        "tensor  dtype    shape     bytes",
+        "w       float32  [1000,3]  12,000",
+        "step    int64    []        8",
+        "",
+        "In all: 2 tensors, 3,001 values, 12,008 bytes.",
+        "",
+        "metadata  value",
+        "format    pt",
+    ]
+    listed = json.loads(command("inspect", tmp_path / "m.npz", "--json").out)
+    assert listed["tensors"][1] == {"name": "step", "dtype": "int64", "shape": [], "size": 1, "nbytes": 8}
+    assert listed["metadata"] == {"format": "pt"}
+
+
+@pytest.fixture
+def diff(command, tmp_path):
+    def run(a, b, *options, status):
+        bridge.save(tmp_path / "a.safetensors", a)
+        numpy.savez_compressed(tmp_path / "b.npz", **b)
+        return command("diff", tmp_path / "a.safetensors", tmp_path / "b.npz", *options, status=status).out
+
+    return run
+
+
+def test_diff_lists_each_difference(diff):
+    ones = numpy.ones(2, "float32")
+    a = {"same": ones, "near": ones * [1, 1.5], "cast": ones, "cut": ones, "old": ones}
+    b = {"same": ones, "near": ones * [1, 2.0], "cast": ones.astype("f2"), "cut": ones[:1], "new": ones}
+    assert diff(a, b, status=1).splitlines() == [
+        "tensor  dtype               shape       absolute  relative  differs",
+        "same    float32             [2]         0         0",
+        "near    float64             [2]         0.5       0.25      values",
+        "cast    float32 vs float16  [2]         0         0         dtype",
+        "cut     float32             [2] vs [1]                      shape",
+        "old     float32             [2]                             only in A",
+        "new     float32             [2]                             only in B",
+        "",
+        "5 of 6 tensors differ.",
+    ]
+    choice = "--include=near", "--include=cast"
+    for tolerance, status in (("--atol=0.5", 0), ("--atol=0.49", 1), ("--rtol=0.25", 0), ("--rtol=0.24", 1)):
+        assert diff(a, b, *choice, tolerance, status=status).endswith("differ.\n" if status else "agree.\n")
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "errors"),
+    [
+        ([numpy.nan, numpy.inf, 0.0], [numpy.nan, numpy.inf, -0.0], [0, 0]),
+        ([numpy.nan], [1.0], ["inf", "inf"]),
+        ([1.0], [numpy.inf], ["inf", "inf"]),
+        ([1.0, 0.0], [0.0, 0.0], [1, "inf"]),
+        ([2**62 + 1], [2**62], [1, 2**-62]),
+        (numpy.int8([-128]), numpy.int8([127]), [255, 255 / 127]),
+        (numpy.complex64([4j]), numpy.complex64([3]), [5, 5 / 3]),
+        ([True, False], [True, True], [1, 1]),
+        ([], [], [0, 0]),
+        (numpy.arange(400_000, dtype="f4"), numpy.arange(400_000.0).clip(0, 399_997), [2, 2 / 399_997]),
+    ],
+)
+def test_diff_measures_awkward_values(diff, a, b, errors):
+    printed = diff({"w": numpy.array(a)}, {"w": b}, "--json", status=int(errors != [0, 0]))
+    (row,) = json.loads(printed, parse_constant=pytest.fail)["tensors"]
+    assert [row["absolute_error"], row["relative_error"]] == errors
+
+
+def test_trouble_is_one_line_and_no_traceback(trained, command, tmp_path, monkeypatch):
+    def interrupt(_descriptor):
+        raise KeyboardInterrupt
+
+    (loop := tmp_path / "loop.npz").symlink_to("loop.npz")
+    for path in (loop, loop / "inside.npz", tmp_path / f"{'n' * 300}.npz"):
+        assert command("inspect", path, status=1).err.count("\n") == 1
+        assert command("export", trained, path, status=1).err.count("\n") == 1
+        assert command("diff", trained.with_suffix(""), path, status=2).err.count("\n") == 1
+    monkeypatch.setattr(os, "fsync", interrupt)
+    assert command("export", trained, tmp_path / "out.npz", status=130).err.endswith("Interrupted.\n")

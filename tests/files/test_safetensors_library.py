@@ -54,24 +54,8 @@ def test_an_export_is_shared_from_the_file(tmp_path, target):
     arrays = {name: numpy.arange(count, dtype=dtype) for name, (dtype, count) in sizes.items()}
     numpy.savez(tmp_path / "in.npz", **arrays)
     assert main(["export", str(tmp_path / "in.npz"), str(tmp_path / "out.safetensors")]) == 0
-    loaded = bridge.load(tmp_path / "out.safetensors")
+    loaded = bridge.load(tmp_path / "out.safetensors", mmap=True)
     assert list(as_lists(loaded).items()) == list(as_lists(arrays).items())
     assert loaded["b"].data_ptr % 4 == 0
     for name in "acd":
         assert bridge.view(bridge.to(loaded[name], target, copy=False)).data_ptr == loaded[name].data_ptr
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize(
-    "save",
-    [
-        torch.save,
-        lambda layer, path: torch.save(layer, path, _use_new_zipfile_serialization=False),
-        lambda layer, path: torch.jit.save(torch.jit.trace(layer, torch.ones(2)), path),
-    ],
-    ids=["zip", "legacy", "script"],
-)
-def test_a_pytorch_file_names_pytorch(tmp_path, save):
-    save(torch.nn.Linear(2, 2), tmp_path / "model.bin")
-    with pytest.raises(bridge.FormatError, match=r"PyTorch file.*torch\.load"):
-        bridge.load(tmp_path / "model.bin")

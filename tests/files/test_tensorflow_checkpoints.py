@@ -125,12 +125,5 @@ def test_a_keras_model_is_exported_with_its_weights(model, tmp_path, capsys):
         assert [saved[f"variables/{number}"].tolist() for number in range(2)] == expected
 
 
-@pytest.mark.parametrize("name", ["m.keras", "m.weights.h5"])
-def test_a_keras_file_names_keras(model, tmp_path, name):
-    (model.save if name == "m.keras" else model.save_weights)(tmp_path / name)
-    with pytest.raises(bridge.FormatError, match=r"keras\.saving\.load_model"):
-        bridge.load(tmp_path / name)
-
-
 def test_the_keras_example():
     assert "PyTorch matches Keras on 256 images" in run_python(ROOT / "examples/keras_in_pytorch.py").stdout

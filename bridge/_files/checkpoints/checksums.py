@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from fastcrc import crc32
 
+from bridge._files.access import Checksum
+
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
@@ -19,3 +21,8 @@ def checksum(pieces: Iterable[Buffer]) -> int:
     for piece in pieces:
         crc = crc32.iscsi(piece, crc)
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
+
+
+def unmasked(stored: int) -> Checksum:
+    rotated = (stored - _MASK_DELTA) & 0xFFFFFFFF
+    return Checksum(crc32.iscsi, (rotated >> 17 | rotated << 15) & 0xFFFFFFFF)

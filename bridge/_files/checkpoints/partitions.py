@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy
 
-from bridge._files.checkpoints.entries import Entry
+from bridge._files.checkpoints.records import Record
 from bridge.core.errors import FormatError
 
 SLICE_MARK = b"\0"  # Starts the key of every slice.
 
 
 class Part(NamedTuple):
-    entry: Entry
+    record: Record
     region: tuple[slice, ...]
 
 
@@ -32,11 +32,11 @@ def _slice_key(name: str, extents: Sequence[tuple[int, int]]) -> bytes:
     return b"".join([SLICE_MARK, name.encode().replace(b"\0", b"\0\xff"), b"\0\1", rank, *numbers])
 
 
-def _take_part(whole: Entry, extents: Sequence[tuple[int, int]], slices: dict[bytes, Entry]) -> Part:
+def _take_part(whole: Record, extents: Sequence[tuple[int, int]], slices: dict[bytes, Record]) -> Part:
     if len(extents) != len(whole.shape):
         raise FormatError(f"A slice has {len(extents)} axes, but the shape is {whole.shape}.")
-    entry = slices.pop(_slice_key(whole.name, extents), None)
-    if entry is None:
+    record = slices.pop(_slice_key(whole.name, extents), None)
+    if record is None:
         raise FormatError(f"The slice with starts and lengths {extents} is missing, or is listed twice.")
     region = tuple(
         slice(0, full) if length == -1 else slice(start, start + length)
@@ -44,12 +44,12 @@ def _take_part(whole: Entry, extents: Sequence[tuple[int, int]], slices: dict[by
     )
     inside = all(0 <= span.start <= span.stop <= full for span, full in zip(region, whole.shape, strict=True))
     shape = tuple(span.stop - span.start for span in region)
-    if not inside or (entry.dtype_name, entry.shape, entry.slices) != (whole.dtype_name, shape, []):
+    if not inside or (record.dtype_name, record.shape, record.slices) != (whole.dtype_name, shape, []):
         raise FormatError(f"The slice with starts and lengths {extents} does not fit shape {whole.shape}.")
-    return Part(entry, region)
+    return Part(record, region)
 
 
-def take_parts(whole: Entry, slices: dict[bytes, Entry]) -> list[Part]:
+def take_parts(whole: Record, slices: dict[bytes, Record]) -> list[Part]:
     """Removes the variable's slices from `slices`, and returns them in the order of their starts."""
     parts = [_take_part(whole, extents, slices) for extents in whole.slices]
     return sorted(parts, key=lambda part: [span.start for span in part.region])
@@ -57,7 +57,7 @@ def take_parts(whole: Entry, slices: dict[bytes, Entry]) -> list[Part]:
 
 def check_tiling(shape: Sequence[int], parts: Sequence[Part]) -> None:
     """Call this once the parts are known to be in a file, which bounds the memory that it takes."""
-    stored, needed = sum(math.prod(part.entry.shape) for part in parts), math.prod(shape)
+    stored, needed = sum(math.prod(part.record.shape) for part in parts), math.prod(shape)
     if stored != needed:
         raise FormatError(f"Its slices hold {stored} elements, but shape {shape} needs {needed}.")
     if needed == 0:

@@ -23,7 +23,7 @@ cdef enum:
 cdef bytes MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 
 
-def is_table(data, /):
+cdef bint has_footer(data) except -1:
     return len(data) >= FOOTER_BYTES and bytes(data[-len(MAGIC):]) == MAGIC
 
 
@@ -86,7 +86,7 @@ cdef list block_items(block):
 def table_items(data, bint verify, /):
     """Yields each key with its value, both as bytes, in the order of the keys."""
     file = memoryview(data)
-    if not is_table(file):
+    if not has_footer(file):
         raise FormatError("This is not the index of a checkpoint, or it is truncated: it lacks the footer.")
     # The first two numbers locate a block that TensorFlow leaves empty.
     start, size = varints(file[-FOOTER_BYTES:], 4)[2:]

@@ -158,9 +158,13 @@ cdef class Scan:
         return 0
 
 
-def constants_in(graph, /):
-    """The constants by name, why each one that cannot be read was left out, and the variables' names."""
+def constants_in(graph, size_t smallest_view=0, /):
+    """The constants by name, why each one that cannot be read was left out, and the variables' names.
+
+    A constant of `smallest_view` bytes or more is a view of `graph` where its encoding allows.
+    """
     cdef Scan scan = Scan(graph, CONSTANTS)
+    scan.origin.smallest_view = smallest_view
     scan.read_graph()
     for key in scan.left_out:
         del scan.found[key]

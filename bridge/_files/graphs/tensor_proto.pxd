@@ -13,6 +13,7 @@ cdef class Origin:
     cdef Tensor held
     cdef wire_span span
     cdef int64_t allowance
+    cdef size_t smallest_view  # A tensor of fewer bytes is copied.
 
 
 cdef Origin origin_of(object buffer)

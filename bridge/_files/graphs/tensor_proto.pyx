@@ -111,10 +111,11 @@ cdef Tensor masked(Tensor tensor, Encoding encoding):
 cdef Tensor view_of(wire_span data, DLTensor *dl, Encoding encoding, Origin origin):
     """`data` is exactly the tensor's bytes."""
     cdef Tensor tensor
-    if not has_stray_bits(data, encoding.mask):
+    cdef bint is_clean = not has_stray_bits(data, encoding.mask)
+    if is_clean and wire_length(data) >= origin.smallest_view:
         dl.data = <void *>data.at
         return derive(origin.held, dl, encoding.element)
-    if encoding.element.dl.code == DL_BOOL:
+    if not is_clean and encoding.element.dl.code == DL_BOOL:
         raise FormatError("tensor_content of DT_BOOL has a byte that is neither 0 nor 1.")
     tensor = allocate(dl, encoding.element, False)
     memcpy(tensor.dl.data, data.at, wire_length(data))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -13,6 +14,8 @@ from bridge.core.errors import FormatError
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
+    from bridge._files.access import File
+
 _FIRST_FIELD = rb"(?:\xef\xbb\xbf)?\s*(?:#[^\r\n]*[\r\n]\s*)*[a-z_]\w*\s*[:{<\[#]"
 _LONGEST_PREAMBLE = 1 << 20
 _ESCAPES_PER_STRING = 1000
@@ -20,10 +23,10 @@ _ESCAPES_PER_STRING = 1000
 _OUTLINE = r"""\b(\w+)\s*(?=[:{<])|([{<])|([}>])|#.*|"[^"\\]*(?:\\.[^"\\]*)*"?|'[^'\\]*(?:\\.[^'\\]*)*'?"""
 
 
-def _lines_of(path: str) -> Iterator[str]:
-    with open(path, encoding="utf-8-sig") as file:
+def _lines_of(file: File) -> Iterator[str]:
+    with io.TextIOWrapper(file.stream(), "utf-8-sig") as lines:
         try:
-            yield from map(_with_short_strings, file)
+            yield from map(_with_short_strings, lines)
         except UnicodeDecodeError:
             raise FormatError("The text is not UTF-8. Save it as UTF-8.") from None
 
@@ -83,16 +86,16 @@ def _watched(lines: Iterable[str], note: Callable[[str], None]) -> Iterator[str]
         raise FormatError(f"The text is truncated: it ends on line {number}, inside a message.")
 
 
-def text_graphs(path: str, data: Buffer, note: Callable[[str], None]) -> Iterator[tuple[list[str], Buffer]]:
+def text_graphs(file: File, note: Callable[[str], None]) -> Iterator[tuple[list[str], Buffer]]:
     """Yields the tags and the bytes of each GraphDef, which are none if this is some other format."""
-    if not re.match(_FIRST_FIELD, memoryview(data)[:_LONGEST_PREAMBLE]):
+    if not re.match(_FIRST_FIELD, file.read(0, min(file.size, _LONGEST_PREAMBLE))):
         return
     from bridge._files.graphs.schema import message_class, text_format
 
     message = message_class("TextFile")()
     parse_lines = text_format.ParseLines  # type: ignore[attr-defined]  # Public, but missing from the stubs.
     try:
-        parse_lines(_watched(_lines_of(path), note), message, allow_unknown_field=True)
+        parse_lines(_watched(_lines_of(file), note), message, allow_unknown_field=True)
     except text_format.ParseError as error:
         # The message quotes the whole line, which may be a whole tensor, before it gives the cause.
         cause = re.sub(r"(?s)^\d+:\d+ : ('.*': )?", "", str(error))
@@ -108,5 +111,4 @@ def text_graphs(path: str, data: Buffer, note: Callable[[str], None]) -> Iterato
     if not graphs and message.ListFields() and all(node.op for node in message.node[:1]):
         graphs = [([], message.graph_def if message.HasField("graph_def") else message)]
     for tags, graph in graphs:
-        # Writable, as the mapping of a binary file is.
-        yield tags, bytearray(graph.SerializeToString())
+        yield tags, graph.SerializeToString()

@@ -1,6 +1,6 @@
-import mmap
 from typing import Any
 
-from bridge.core.tensor import Tensor
+from bridge._files.access import File
+from bridge._files.entries import Listed
 
-def tensors_of(header: dict[str, Any], data: mmap.mmap, body: int) -> dict[str, Tensor]: ...
+def entries_of(header: dict[str, Any], file: File, body: int) -> dict[str, Listed]: ...

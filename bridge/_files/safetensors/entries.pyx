@@ -1,5 +1,6 @@
-"""Checks a header's entries, and lays a tensor over each."""
-from bridge._files.mapping import check_ranges, tensor_over
+"""Checks a header's entries, and says where each one lies."""
+from bridge._files.access import Span, check_ranges
+from bridge._files.entries import filling
 from bridge._files.reporting import quoted
 from bridge._files.safetensors.format import DTYPES
 from bridge.core.errors import FormatError
@@ -33,17 +34,16 @@ cdef tuple parse_entry(name, entry):
     return element, tuple(shape), start, end
 
 
-def tensors_of(dict header not None, data, body):
-    """`data` is the whole file, and the tensors' bytes start at `body`."""
+def entries_of(dict header not None, file, body):
+    """The tensors' bytes start at `body`."""
     entries = {name: parse_entry(name, entry) for name, entry in header.items()}
     ranges = [(body + start, body + end, name) for name, (_, _, start, end) in entries.items()]
-    check_ranges(ranges, len(data))
-    if spare := len(data) - body - sum([end - start for start, end, _ in ranges]):
+    check_ranges(ranges, file.size)
+    if spare := file.size - body - sum([end - start for start, end, _ in ranges]):
         raise FormatError(f"The file is corrupt: {spare} of its bytes belong to no tensor.")
-    content, tensors = memoryview(data)[body:], {}
     for name, (element, shape, start, end) in entries.items():
         try:
-            tensors[name] = tensor_over(content[start:end], element, shape)
+            entries[name] = filling(Span(file, body + start, end - start, None), element, shape)
         except FormatError as error:
             raise FormatError(f"tensor {quoted(name)}: {error}") from None
-    return tensors
+    return entries

@@ -5,6 +5,5 @@ from bridge.core.dtype_table import ROWS
 
 METADATA = "__metadata__"
 LENGTH_BYTES = 8
-LONGEST_HEADER = 100_000_000  # The format's own limit.
 # By the format's name. A triple gives the packed form of a sub-byte type, which is what the format stores.
 DTYPES = {row.safetensors: dtype((row.code, row.bits, 1)) for row in ROWS if row.safetensors}

@@ -165,10 +165,10 @@ def test_a_saved_model_gives_its_functions_constants_and_not_its_variables(tmp_p
 def test_misaligned_content_is_copied_once_and_explained(saved):
     copied = []
     for name in ("w", "ww", "www", "wwww"):
-        graph = v1.GraphDef(node=[v1.NodeDef.FromString(const_node(name, torch.arange(4.0)))])
-        weights = bridge.load_constants(saved(graph.SerializeToString()))[name]
+        graph = v1.GraphDef(node=[v1.NodeDef.FromString(const_node(name, torch.arange(1024.0)))])
+        weights = bridge.load_constants(saved(graph.SerializeToString()), mmap=True)[name]
         converted, route = bridge.to(weights, "torch"), bridge.explain(weights, "torch")
-        assert converted.tolist() == [0, 1, 2, 3]
+        assert converted.tolist() == list(range(1024))
         assert route.zero_copy == (converted.data_ptr() == weights.data_ptr)
         copied.append("not a multiple of 4" in route.reason)
     assert sorted(copied) == [False, True, True, True]

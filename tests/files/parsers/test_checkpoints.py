@@ -39,8 +39,8 @@ def test_every_dtype_in_several_shards_and_blocks(prefix, byte_order, snappy):
     assert all(value.dtype.name == name for name, value in loaded.items() if name != "words")
 
 
-def test_tensors_are_copy_on_write_views(prefix):
-    loaded = bridge.load(Checkpoint().add("a", GRID).add("b", GRID).write(prefix))
+def test_mapped_tensors_are_copy_on_write_views(prefix):
+    loaded = bridge.load(Checkpoint().add("a", GRID).add("b", GRID).write(prefix), mmap=True)
     assert loaded["b"].data_ptr - loaded["a"].data_ptr == GRID.nbytes
     numpy.asarray(loaded["a"])[:] = 7
     assert as_lists(loaded) == {"a": [[7] * 3] * 4, "b": GRID.tolist()}
@@ -66,8 +66,10 @@ def test_the_spare_bits_of_a_narrow_type_are_cleared(prefix):
 
 def test_what_is_not_numbers_or_strings_is_left_out_by_name(prefix):
     checkpoint = Checkpoint().add("a", GRID).add("iterator", GRID, dtype="variant").add("new", GRID, dtype=77)
-    with pytest.warns(UserWarning, match=r"'iterator' \(DT_VARIANT\), 'new' \(unknown dtype 77\)"):
+    with pytest.warns(UserWarning, match="Left out") as caught:
         assert list(bridge.load(checkpoint.write(prefix))) == ["a"]
+    first, second = (str(warning.message) for warning in caught)
+    assert ("'iterator' (DT_VARIANT)" in first, "'new' (unknown dtype 77)" in second) == (True, True)
 
 
 @pytest.mark.parametrize("byte_order", "<>")
@@ -86,12 +88,6 @@ def test_a_partitioned_variable_comes_whole(prefix, array, slices, shards, byte_
     assert as_lists(bridge.load(checkpoint.write(prefix))) == {"w": array.tolist()}
 
 
-def test_slices_that_follow_one_another_are_one_view(prefix):
-    checkpoint = Checkpoint().add("a", GRID).add_slices("w", GRID, [(0, 1), ALL], [(1, 3), ALL])
-    loaded = bridge.load(checkpoint.write(prefix))
-    assert loaded["w"].data_ptr - loaded["a"].data_ptr == GRID.nbytes
-
-
 @pytest.mark.parametrize(
     ("slices", "listed", "cause"),
     [
@@ -103,17 +99,19 @@ def test_slices_that_follow_one_another_are_one_view(prefix):
         ([[(0, 4), ALL]], [[(0, 4)]], "has 1 axes"),
     ],
 )
-def test_slices_must_make_up_the_whole(prefix, refused, slices, listed, cause):
-    checkpoint = Checkpoint().add_slices("w", GRID, *slices)
+def test_slices_that_are_not_the_whole_leave_the_other_variables(prefix, slices, listed, cause):
+    checkpoint = Checkpoint().add("a", GRID).add_slices("w", GRID, *slices)
     checkpoint.entries[b"w"] = entry("float32", GRID.shape) + slice_list(*(listed or slices))
-    refused(checkpoint.write(prefix), f"variable 'w': .*{cause}")
+    with pytest.warns(UserWarning, match=f"cannot be read: 'w' .*{cause}"):
+        assert as_lists(bridge.load(checkpoint.write(prefix))) == {"a": GRID.tolist()}
 
 
-def test_a_small_file_cannot_claim_a_huge_partitioned_variable(prefix, refused):
+def test_a_small_file_cannot_claim_a_huge_partitioned_variable(prefix):
     checkpoint = Checkpoint()
     checkpoint.entries[slice_key("w", [ALL])] = entry("float32", [2**50])
     checkpoint.entries[b"w"] = entry("float32", [2**50]) + slice_list([ALL])
-    refused(checkpoint.write(prefix), "0 bytes", verify=False)
+    with pytest.warns(UserWarning, match="'w' .*0 bytes"):
+        assert bridge.load(checkpoint.write(prefix), verify=False) == {}
 
 
 @pytest.mark.parametrize("array", [GRID, WORDS], ids=["numbers", "strings"])
@@ -124,7 +122,7 @@ def test_every_flipped_bit_in_a_shard_is_found(prefix, refused, array):
         damaged = bytearray(checkpoint.shards[0])
         damaged[position] ^= 1 << position % 8
         shard_of(prefix).write_bytes(damaged)
-        refused(prefix, "variable 'w': .*(checksum|strings)", shard_of(prefix))
+        refused(prefix, "tensor 'w': .*(checksum|strings)", shard_of(prefix))
 
 
 def test_without_verify_the_checksums_are_not_compared(prefix):
@@ -148,7 +146,7 @@ def test_damage_to_the_index_is_found(prefix, refused):
     ("contents", "cause"),
     [
         (None, "shard .* is missing"),
-        (b"", "is empty"),
+        (b"", "truncated.* end of the file at 0"),
         (bytes(47), "truncated.* 'b' ends at byte 48"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 48\n", "Git LFS pointer"),
     ],

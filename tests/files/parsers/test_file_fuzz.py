@@ -11,7 +11,7 @@ from files.graphs.wire.test_wire_fuzz import EDGES, ROUNDS, SEED, damaged, exact
 from files.parsers.builders import Checkpoint, as_lists, entry, safetensors_file, stored, table
 
 import bridge
-from bridge._files.checkpoints.entries import split_strings
+from bridge._files.checkpoints.records import split_strings
 from bridge._files.checkpoints.table import table_items
 
 ODD_VALUES = [*EDGES, 2**64, 1.5, True, None, "", "F32", "\ud800", [], {}, [0], [[1], 2], [1, 2, 3]]

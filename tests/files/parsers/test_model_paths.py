@@ -65,6 +65,7 @@ def test_each_path_of_a_checkpoint(tmp_path, name):
         r'model_checkpoint_path: "C:\\Users\\someone\\né"',
         r'model_checkpoint_path: "C:\new\né"',
         'model_checkpoint_path: "run/né"',
+        r'model_checkpoint_path: "\156\xc3\xA9"',
         "\ufeff# model_checkpoint_path: 'old'\r\n  model_checkpoint_path : 'né'  # the best\r\n",
     ],
 )
@@ -74,24 +75,37 @@ def test_the_checkpoint_file_is_followed_to_beside_itself(tmp_path, line):
     assert as_lists(bridge.load(tmp_path)) == {"w": 2}
 
 
-def test_a_copied_folder_gives_its_own_checkpoint_and_says_so(tmp_path):
-    original = checkpoint(tmp_path / "run/ckpt", 9)
-    for folder in ("run", "copy", "elsewhere"):
-        written(tmp_path / folder / "checkpoint", f'model_checkpoint_path: "{original}"')
+def test_the_escapes_of_a_checkpoint_file_are_decoded(tmp_path):
+    checkpoint(tmp_path / "in side/a\tb\n")
+    written(tmp_path / "checkpoint", r'model_checkpoint_path: "in side/a\tb\n"')
+    assert as_lists(bridge.load(tmp_path)) == {"w": 2}
+
+
+@pytest.mark.parametrize("prefix", ["{}/run/ckpt", "../run/ckpt"])
+def test_a_checkpoint_file_leads_only_to_its_own_folder(tmp_path, refused, prefix):
+    checkpoint(tmp_path / "run/ckpt", 9)
     checkpoint(tmp_path / "copy/ckpt")
-    assert (
-        as_lists(bridge.load(tmp_path / "run")) == as_lists(bridge.load(tmp_path / "elsewhere")) == {"w": 9}
-    )
-    with pytest.warns(UserWarning, match="Read the checkpoint beside it"):
-        assert as_lists(bridge.load(tmp_path / "copy")) == {"w": 2}
+    for folder in ("run", "copy", "elsewhere"):
+        written(tmp_path / folder / "checkpoint", f'model_checkpoint_path: "{prefix.format(tmp_path)}"')
+    assert as_lists(bridge.load(tmp_path / "run")) == {"w": 9}
+    assert as_lists(bridge.load(tmp_path / "copy")) == {"w": 2}
+    refused(tmp_path / "elsewhere", "not in its folder")
+
+
+def test_a_folder_does_not_hide_a_prefix_of_the_same_name(tmp_path):
+    written(checkpoint(tmp_path / "m") / "notes.txt", "x")
+    assert as_lists(bridge.load(tmp_path / "m")) == {"w": 2}
+    written(tmp_path / "m/a.safetensors", safetensors_of_floats(w=3))
+    with pytest.warns(UserWarning, match=r"and not the checkpoint .*m\.index"):
+        assert as_lists(bridge.load(tmp_path / "m")) == {"w": 3}
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('model_checkpoint_path: "gone"', "'gone', which is neither there nor beside it"),
-        ('model_checkpoint_path: "checkpoint"', "neither there nor beside it"),
-        (r'model_checkpoint_path: "a\000b"', "neither there nor beside it"),
+        ('model_checkpoint_path: "gone"', "'gone', which is not in its folder"),
+        ('model_checkpoint_path: "checkpoint"', "not in its folder"),
+        (r'model_checkpoint_path: "a\000b"', "not in its folder"),
         ('all_model_checkpoint_paths: "ckpt"', "it has 0"),
         ('model_checkpoint_path: "ckpt"\nmodel_checkpoint_path: "other"', "it has 2"),
         ('model_checkpoint_path: "ckpt"'.encode("utf-16"), "must be UTF-8"),
@@ -141,8 +155,9 @@ def test_a_graph_written_once_takes_the_latest_checkpoint_and_says_so(tmp_path):
 
 
 def test_a_folder_stands_for_its_one_model(tmp_path, refused):
-    written(tmp_path / "pytorch_model.bin", "x")
-    refused(tmp_path, "no checkpoint and no safetensors. It has 'pytorch_model.bin'")
+    written(tmp_path / "config.json", '{"a": 1}')
+    written(tmp_path / "unet/notes", "x")
+    refused(tmp_path, "no file of weights. It has 'config.json'.* its folders, 'unet'")
     shard = written(tmp_path / "model-00001-of-00002.safetensors", safetensors_of_floats(w=2))
     refused(tmp_path, "not its set's index")
     shard.rename(tmp_path / "a.safetensors")
@@ -152,9 +167,39 @@ def test_a_folder_stands_for_its_one_model(tmp_path, refused):
     refused(tmp_path, "'a.safetensors', 'b.safetensors'. Give the path of one")
 
 
+@pytest.mark.parametrize("name", ["M.SAFETENSORS", "weights.dat", "pytorch_model.bin", "checkpoint"])
+def test_a_folder_gives_its_weights_under_any_name(tmp_path, name):
+    written(tmp_path / "README.md", "# A model")
+    written(tmp_path / "training_args.bin", pickle.dumps({}))
+    written(tmp_path / name, safetensors_of_floats(w=2))
+    assert as_lists(bridge.load(tmp_path)) == {"w": 2}
+
+
+def test_a_hub_folder_gives_its_model_and_names_any_other_weights(tmp_path):
+    folder = tmp_path / "snapshots/main"
+    for name in (
+        "pytorch_model.bin",
+        "tf_model.h5",
+        "model.fp16.safetensors",
+        "optimizer.pt",
+        "onnx/model.onnx",
+    ):
+        written(folder / name, "x")
+    blob = written(tmp_path / "blobs/0f", safetensors_of_floats(w=2))
+    (folder / "model.safetensors").symlink_to("../../blobs/0f")
+    assert as_lists(bridge.load(folder)) == {"w": 2}
+    written(folder / "2_Dense/model.safetensors", "x")
+    written(folder / "head.pt", "x")
+    with pytest.warns(UserWarning, match=r"other weights: '2_Dense.+model.safetensors', 'head.pt'\.$"):
+        assert as_lists(bridge.load(folder)) == {"w": 2}
+    blob.unlink()
+    with pytest.raises(FileNotFoundError, match=r"model\.safetensors"):
+        bridge.load(folder)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files")
 @pytest.mark.parametrize("name", ["w.safetensors", "w.npy"])
-def test_a_model_may_be_larger_than_memory(tmp_path, name):
+def test_a_mapped_model_may_be_larger_than_memory(tmp_path, name):
     size = 1 << 39
     with open(tmp_path / name, "wb") as file:
         if name == "w.npy":
@@ -162,7 +207,7 @@ def test_a_model_may_be_larger_than_memory(tmp_path, name):
         else:
             file.write(safetensors_file({"w": stored("U8", [size], 0, size)}))
         file.truncate(file.tell() + size)
-    weights = numpy.asarray(bridge.load(tmp_path / name)["w"])
+    weights = numpy.asarray(bridge.load(tmp_path / name, mmap=True)["w"])
     (tmp_path / name).unlink()
     weights[-1] = 7
     assert (weights.size, weights[-2:].tolist()) == (size, [0, 7])
@@ -182,10 +227,10 @@ def test_a_missing_path_is_an_os_error(tmp_path):
     ("data", "cause"),
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 48\n", "git lfs pull"),
-        (field(1, 8) + field(2, "pytorch") + field(7, field(1, field(1, "x"), field(2, "y"))), "onnx.load"),
         (pickle.dumps({"w": 1}), "pickle"),
         (b"\x1c\0\0\0TFL3\0\0", "TensorFlow Lite"),
-        (b"GGUF\3\0\0\0", "gguf"),
+        (b'<?xml version="1.0"?>\n<Error><Code>AccessDenied', "web page"),
+        (b"PK\3\4" + bytes(50), "download that was cut off"),
         (gzip.compress(FROZEN, mtime=0), "Unpack it"),
         (b"\n<!DOCTYPE html><title>Sign in</title>", "web page"),
         (b"", "empty"),
@@ -197,9 +242,7 @@ def test_another_format_is_named(tmp_path, refused, name, data, cause):
 
 
 def test_an_unknown_file_lists_the_formats(tmp_path, refused):
-    refused(
-        written(tmp_path / "notes", "?"), "not a checkpoint, a safetensors, npy or npz file, nor a GraphDef"
-    )
+    refused(written(tmp_path / "notes", "?"), "not a file of safetensors, PyTorch, .* nor a GraphDef")
 
 
 def test_the_libraries_for_checksums_and_snappy_are_imported_on_use(tmp_path):

@@ -1,3 +1,5 @@
+import contextlib
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -37,9 +39,9 @@ def test_npy_is_named_after_its_file(tmp_path, name):
     assert type(loaded[name]) is (numpy.ndarray if name == "words" else bridge.Tensor)
 
 
-def test_npy_is_mapped_copy_on_write(tmp_path):
+def test_npy_can_be_mapped_copy_on_write(tmp_path):
     numpy.save(tmp_path / "w", GRID)
-    array = numpy.asarray(bridge.load(tmp_path / "w.npy")["w"])
+    array = numpy.asarray(bridge.load(tmp_path / "w.npy", mmap=True)["w"])
     with open(tmp_path / "w.npy", "r+b") as file:
         file.seek(-4, 2)
         file.write(numpy.float32(9).tobytes())
@@ -60,7 +62,10 @@ def test_what_has_no_tensor_form_is_left_out_by_name(tmp_path):
     numpy.savez(tmp_path / "m", w=GRID, day=numpy.zeros(1, "M8[D]"), record=numpy.zeros(1, "i4,f4"))
     with zipfile.ZipFile(tmp_path / "m.npz", "a") as archive:
         archive.writestr("notes.txt", "text")
-    with pytest.warns(UserWarning, match=r"'day' \(.*'record' \(.*'notes.txt' \(not an array"):
+    with (
+        pytest.warns(UserWarning, match=r"'day' \(.*'notes.txt' \(not an array"),
+        pytest.warns(UserWarning, match=r"cannot be read: 'record' \("),
+    ):
         assert list(bridge.load(tmp_path / "m.npz")) == ["w"]
 
 
@@ -87,3 +92,39 @@ def test_every_truncation_is_found(tmp_path, refused, save, name):
     for length in range(1, len(whole)):
         (tmp_path / name).write_bytes(whole[:length])
         refused(tmp_path / name, "truncated")
+
+
+def test_a_second_array_in_an_npy_file_is_not_dropped_silently(tmp_path):
+    with open(tmp_path / "w.npy", "wb") as file:
+        numpy.save(file, GRID)
+        numpy.save(file, GRID)
+    with pytest.warns(UserWarning, match="152 bytes that follow"):
+        assert as_lists(bridge.load(tmp_path / "w.npy")) == {"w": GRID.tolist()}
+
+
+@pytest.mark.parametrize("save", [numpy.savez, numpy.savez_compressed])
+def test_a_flipped_byte_gives_every_array_or_is_reported(tmp_path, save):
+    arrays = {"a": GRID, "b": GRID.T.astype(">i2"), "c": numpy.array(["x"])}
+    save(path := tmp_path / "m.npz", **arrays)
+    whole = path.read_bytes()
+    for position in range(len(whole)):
+        damaged = bytearray(whole)
+        damaged[position] ^= 1 << position % 8
+        path.write_bytes(damaged)
+        with warnings.catch_warnings(record=True) as caught, contextlib.suppress(bridge.FormatError):
+            warnings.simplefilter("always")
+            loaded = as_lists(bridge.load(path))
+            reported = {
+                name for name in arrays for warning in caught if f"'{name}' (" in str(warning.message)
+            }
+            assert loaded == as_lists({name: arrays[name] for name in arrays.keys() - reported}), position
+
+
+@pytest.mark.parametrize(
+    ("method", "cause"), [(zipfile.ZIP_DEFLATED, "limit is 1032"), (zipfile.ZIP_BZIP2, "deflate")]
+)
+def test_a_small_member_cannot_expand_without_limit(tmp_path, refused, method, cause):
+    with zipfile.ZipFile(tmp_path / "m.npz", "w", method) as archive:
+        archive.writestr("w.npy", bytes(1000))
+        archive.getinfo("w.npy").file_size = 2**31 - 1
+    refused(tmp_path / "m.npz", cause)

@@ -1,5 +1,4 @@
 import json
-import zipfile
 
 import numpy
 import pytest
@@ -27,10 +26,10 @@ def index(file):
     )
 
 
-def test_tensors_are_copy_on_write_views_whatever_the_name(file):
+def test_mapped_tensors_are_copy_on_write_views_whatever_the_name(file):
     data = safetensors_of_floats(b=1, a=2)
     path = file(data, "blob")
-    loaded = bridge.load(path)
+    loaded = bridge.load(path, mmap=True)
     assert (list(loaded), loaded["a"].data_ptr - loaded["b"].data_ptr) == (["b", "a"], 4)
     numpy.asarray(loaded["a"])[...] = 7
     assert (as_lists(loaded), path.read_bytes()) == ({"b": 1, "a": 7}, data)
@@ -113,18 +112,24 @@ def test_a_shard_name_cannot_leave_the_folder(file, index, refused, name):
 
 
 def test_a_bad_set_is_named(file, index, refused):
-    refused(index({"w": "one"}), "shard 'one' is missing")
+    refused(index({"w": "one"}), "'one', which it needs, is missing")
     shard = file(safetensors_of_floats(x=1), "set/one")
     refused(index({"w": "one"}), "lists 'w' here, but it is missing", shard)
     refused(index({"w": "one"}), "Git LFS", file(b"version https://git-lfs.github.com/spec/v1\n", "set/one"))
-    refused(index({"w": 1}), "not a safetensors index")
-    refused(file(b'{"hidden_size": 3}', "config.json"), "not a safetensors index")
+    refused(index({"w": 1}), "not an index of shards")
+    refused(file(b'{"hidden_size": 3}', "config.json"), "not an index of shards")
     refused(file(b'{"weight_map": {', "index.json"), "not valid JSON.*line 1 column 17")
 
 
-def test_an_index_of_pytorch_shards_names_pytorch(tmp_path):
-    with zipfile.ZipFile(tmp_path / "shard.bin", "w") as archive:
-        archive.writestr("shard/data.pkl", "")
-    (tmp_path / "model.bin.index.json").write_text(json.dumps({"weight_map": {"a": "shard.bin"}}))
-    with pytest.raises(bridge.FormatError, match=r"shard\.bin.*PyTorch file"):
-        bridge.load(tmp_path / "model.bin.index.json")
+def test_shards_may_have_any_format_but_that_of_an_index(file, index, refused, tmp_path):
+    file(safetensors_of_floats(a=1), "set/one.bin")
+    numpy.savez(tmp_path / "set/two", b=2)
+    assert as_lists(bridge.load(index({"a": "one.bin", "b": "two.npz"}))) == {"a": 1, "b": 2}
+    refused(index({"a": "m.safetensors.index.json"}), "it is JSON")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_index_as_an_editor_saves_it(file, encoding):
+    file(safetensors_of_floats(é=1), "né")
+    text = '\r\n{\r\n\t"weight_map": {"é": "né"}\r\n}\r\n'
+    assert as_lists(bridge.load(file(text.encode(encoding), "index"))) == {"é": 1}

@@ -87,23 +87,25 @@ def test_a_write_never_reaches_the_file_and_the_view_outlives_it(saved):
 if sys.platform == "linux":
 
     @each_wrapper
-    def test_content_lies_in_a_mapping_that_goes_with_its_last_view(saved, wrap):
+    def test_only_mmap_leaves_content_in_a_mapping_that_goes_with_its_last_view(saved, wrap):
         def mappings():
             found = re.findall(rf"(\w+)-(\w+) rw-p .*{path}\n", Path("/proc/self/maps").read_text())
             return [range(int(start, 16), int(end, 16)) for start, end in found]
 
-        path = saved(wrap(GRAPH))
+        path = saved(wrap(const("w", dense(numpy.ones(1024, "float32")))))
         weights = load_constants(path)["w"]
+        assert mappings() == []
+        weights = load_constants(path, mmap=True)["w"]
         (mapping,) = mappings()
         assert weights.data_ptr in mapping
         del weights
         assert mappings() == []
 
     @each_wrapper
-    def test_loading_leaves_none_of_the_file_resident(saved, wrap):
+    def test_mapping_leaves_none_of_the_file_resident(saved, wrap):
         block = dense(numpy.ones(100_000, "float32"))
         path = saved(wrap(b"".join(const(f"w{index}", block) for index in range(30))))
-        constants = load_constants(path)
+        constants = load_constants(path, mmap=True)
         assert re.search(rf"(?s){path}\n.*?\nRss: +(\d+)", Path("/proc/self/smaps").read_text())[1] == "0"
         assert all(numpy.asarray(constant).all() for constant in constants.values())
 

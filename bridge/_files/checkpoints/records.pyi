@@ -5,7 +5,7 @@ from typing_extensions import Buffer
 from bridge.core.dtype import DType
 
 @final
-class Entry:
+class Record:
     def __init__(self, name: str, message: bytes) -> None: ...
     @property
     def name(self) -> str: ...

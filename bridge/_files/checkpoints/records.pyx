@@ -81,7 +81,7 @@ cdef tuple read_slice(wire_span message):
 
 
 @cython.final
-cdef class Entry:
+cdef class Record:
     """Where a tensor lies. A partitioned one has only slices, with entries of their own."""
 
     cdef readonly str name
