@@ -1,0 +1,3 @@
+import mmap
+
+def disarmed(data: bytes | mmap.mmap, start: int) -> tuple[bytes, int]: ...
