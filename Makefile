@@ -6,7 +6,7 @@ OLDEST_VENV ?= .venv-oldest
 REQUIREMENTS := $(wildcard requirements/*.txt)
 STUBBED_MODULES = $(subst /,.,$(basename $(shell git ls-files 'bridge/*.pyi')))
 
-.PHONY: demo demo-model quick test test-oldest test-gpu lint bench sanitize test-install test-pythons build clean
+.PHONY: demo demo-model quick test test-oldest test-gpu lint bench sanitize test-install test-pythons ptx build clean
 
 # $(call compile,PYTHON,NAME) compiles into build/NAME, and shows the compiler's lines only if that fails.
 # Each NAME keeps its own objects. The extensions of any other build are first removed from bridge/.
@@ -53,6 +53,10 @@ bench: $(VENV)/bench.installed build
 test-gpu:
 	$(call compile,$(PYTHON),optimised)
 	$(PYTHON) -m pytest -q -m gpu tests/cuda tests/functions/test_functions_on_gpu.py bench/test_cuda_speed.py
+
+# The PTX is committed, so that installing needs no CUDA toolkit. A test checks that it is current.
+ptx: $(VENV)/dev.installed
+	$(BIN)/python csrc/cuda/build_ptx.py
 
 sanitize: $(VENV)/core-tests.installed $(VENV)/demo.installed
 	bash .ci/sanitize $(BIN)/python $(ARGS)

@@ -17,29 +17,43 @@ C_SOURCES = {
     "bridge.core.copies": ["csrc/bits.c"],
     "bridge.core.engine": sorted(path.as_posix() for path in Path("csrc/copy").glob("*.c")),
 }
-HEADERS = [path.as_posix() for folder in ("csrc", "bridge/include") for path in Path(folder).glob("*.h")]
+HEADERS = [
+    "csrc/copy/axes.h",
+    *(
+        path.as_posix()
+        for folder in ("csrc", "csrc/cuda", "bridge/include")
+        for path in Path(folder).glob("*.h")
+    ),
+]
 ENGINE_HEADERS = [path.as_posix() for path in Path("csrc/copy").glob("*.h")]
 MSVC_FLAGS = ["/std:c11", "/experimental:c11atomics"]
 # Generated code is mostly calls into Python. A higher level compiles it twice as slowly, and gains nothing.
 # So only the modules of a hand-over, and those with loops of their own, get one.
 OPTIMISATION = {
-    "-O3": ("engine",),
-    "-O2": (
-        *(
-            "buffers",
-            "convert",
-            "dispatch",
-            "export",
-            "host",
-            "plan",
-            "reader",
-            "storage",
-            "target",
-            "tensor",
-        ),
-        *("batch", "containers", "copies", "storages"),
-        *("ndarrays", "table", "nodes", "values", "wire"),
-    ),
+    "-O3": {
+        "buffers",
+        "convert",
+        "dispatch",
+        "engine",
+        "host",
+        "plan",
+        "reader",
+        "storage",
+        "storages",
+        "tensor",
+    },
+    "-O2": {
+        "batch",
+        "containers",
+        "copies",
+        "export",
+        "kernels",
+        "ndarrays",
+        "nodes",
+        "table",
+        "values",
+        "wire",
+    },
 }
 UNIX_FLAGS = [
     "-g0",

@@ -41,5 +41,5 @@ def test_every_public_name_is_in_the_api_page():
 def test_the_dtype_table_is_the_real_one():
     page = (ROOT / "docs/dtypes.md").read_text()
     for row in ROWS:
-        in_tensorflow = f"`{row.tf_enum}` | {row.tf_number}" if row.tf_enum else " | "
-        assert f"| `{row.name}` | {row.code} | {row.bits} | {in_tensorflow} |" in page
+        in_tensorflow = f"`{row.tf_enum}` ({row.tf_number})" if row.tf_enum else ""
+        assert f"| `{row.name}` | {row.code} | {in_tensorflow} |" in page

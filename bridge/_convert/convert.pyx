@@ -142,7 +142,7 @@ cdef class CopiedTensor(Deferred):
 cdef int plan_our_copy(CopiedTensor later, Tensor tensor, DType target_dtype) except -1:
     cdef DLDevice device = later.plan.destination
     allocated = None
-    if device.device_type == DL_CUDA and later.target.allocate is not None and later.placement is None:
+    if device.device_type == DL_CUDA and later.target.allocate is not None:
         if tensor.count and target_dtype.dl.lanes == tensor.dl.dtype.lanes:
             allocated = later.target.allocate(tensor.shape, target_dtype, device.device_id)
     if allocated is None:
@@ -431,7 +431,10 @@ def to(obj, target, /, *, copy=None, device=None, stream=None, share_readonly=Fa
     """
     cdef request_t request
     cdef Target found = find_target(target)
-    start_request(&request, -1 if copy is None else copy_mode(copy), share_readonly, stream)
+    start_request(
+        &request, -1 if copy is None else 0 if copy is False else copy_mode(copy),
+        share_readonly, stream,
+    )
     if device is not None or dtype is not None or order is not None or type(target) is not str:
         _borrowed = read_options(&request, found, target, device, dtype, order)
     cdef Source source = source_of(obj)

@@ -22,11 +22,9 @@ cdef inline bint is_out_of_reach_of_host(DLDevice memory) except -1:
     return memory.device_type == DL_CUDA_MANAGED and not backend_of(memory).shares_with_host(memory)
 
 
-cdef inline bint find_reported_device(DLDevice *reported, DLDevice memory, Target target) except -1:
+cdef bint find_reported_device(DLDevice *reported, DLDevice memory, Target target) except -1:
     """A device of the target's from which it can use such memory."""
-    if runs_on(target, memory.device_type):
-        reported[0] = memory
-    elif memory.device_type == DL_CUDA_MANAGED and runs_on(target, DL_CUDA):
+    if memory.device_type == DL_CUDA_MANAGED and runs_on(target, DL_CUDA):
         reported[0] = DLDevice(DL_CUDA, memory.device_id)
     elif host_can_read(memory) and runs_on(target, DL_CPU) and not is_out_of_reach_of_host(memory):
         reported[0] = host()
@@ -37,7 +35,12 @@ cdef inline bint find_reported_device(DLDevice *reported, DLDevice memory, Targe
 
 cdef inline int choose_device(plan_t *plan, Tensor tensor, Target target, const request_t *request) except -1:
     cdef DLDevice device = request.device if request.has_device else tensor.dl.device
-    plan.destination = device
+    plan.destination = plan.reported_device = device
+    return 0 if runs_on(target, device.device_type) else choose_other_device(plan, target, request)
+
+
+cdef int choose_other_device(plan_t *plan, Target target, const request_t *request) except -1:
+    cdef DLDevice device = plan.destination
     if find_reported_device(&plan.reported_device, device, target):
         return 0
     # The target's first device is the CPU if it has that.
@@ -163,8 +166,14 @@ cdef DType make_plan(plan_t *plan, Tensor tensor, DType wanted, Target target, c
     plan.needs_warning = False
     if wanted is tensor.element:
         plan.cause = <cause_t>find_cause(plan, tensor, target_dtype, target, request)
-    if plan.cause == SHARED:
-        return target_dtype
+    if plan.cause != SHARED:
+        check_copy_allowed(plan, tensor, target_dtype, target, request)
+    return target_dtype
+
+
+cdef int check_copy_allowed(
+    const plan_t *plan, Tensor tensor, DType target_dtype, Target target, const request_t *request
+) except -1:
     if request.copy == 0:
         reason = reason_for(plan, tensor, target_dtype, target)
         if plan.cause == WOULD_BE_WRITABLE:
@@ -172,9 +181,7 @@ cdef DType make_plan(plan_t *plan, Tensor tensor, DType wanted, Target target, c
                 f"Cannot share: {reason}, if nothing will write to it. Pass copy=None to allow one copy."
             )
         raise copy_required(reason)
-    if plan.cause >= REQUESTED:
-        check_copy(plan, tensor)
-    return target_dtype
+    return check_copy(plan, tensor) if plan.cause >= REQUESTED else 0
 
 
 cdef dict LAYOUT_NEEDS = {

@@ -43,7 +43,7 @@ def is_container(obj: object) -> bool:
 
 def pytree_module(obj: object) -> Any:
     """The part of an adapter whose framework has `obj` registered as a pytree node, or None."""
-    if has_own_protocol(obj) or is_sparse(type(obj)):
+    if obj is None or has_own_protocol(obj) or is_sparse(type(obj)):
         return None
     for part in hooks.frameworks().parts_in_use("pytrees"):
         if part.is_node(obj):

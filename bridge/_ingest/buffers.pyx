@@ -142,6 +142,20 @@ cdef Tensor describe_buffer(const Py_buffer *buffer, DType element, uint32_t fla
     return describe(&draft.dl, element, flags | (READ_ONLY if buffer.readonly else 0))
 
 
+cdef Tensor read_plain_buffer(exporter, uint32_t flags):
+    """For a framework's array, whose export is all that needs to be held. None for an unusual format."""
+    cdef storage_t *storage = hold_buffer(exporter, PyBUF_RECORDS_RO)
+    cdef Tensor tensor = None
+    try:
+        tensor = describe_buffer(<Py_buffer *>storage.owner, None, flags)
+    finally:
+        if tensor is None:
+            release(storage, True)
+        else:
+            tensor.storage = storage
+    return tensor
+
+
 cpdef Tensor read_buffer(exporter, uint32_t flags=0, element=None):
     """Holds the export. `element` is for exporters that have no format for their type."""
     cdef storage_t *storage = hold_buffer(exporter, PyBUF_RECORDS_RO if element is None else PyBUF_STRIDES)

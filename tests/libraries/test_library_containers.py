@@ -101,6 +101,11 @@ def test_a_registered_pytree_node(framework):
     assert (type(converted), converted.label, converted.value.data_ptr()) == (Node, "first", address(values))
 
 
+def test_none_is_no_container_though_jax_calls_it_a_node():
+    with pytest.raises(TypeError, match="NoneType"):
+        to(None, "numpy")
+
+
 def test_tied_weights_stay_tied_in_a_copy():
     config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=16)
     state = transformers.GPT2LMHeadModel(config).state_dict()

@@ -4,10 +4,9 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcmp
 
 from bridge._convert.target cimport Receiver
-from bridge._ingest.buffers cimport read_buffer
+from bridge._ingest.buffers cimport read_plain_buffer
 from bridge._ingest.dispatch cimport Source
 from bridge.core.abi cimport DL_CPU, HAS_GIL, DLTensor
-from bridge.core.dtype cimport DType, from_numpy
 from bridge.core.host cimport to_ndarray
 from bridge.core.tensor cimport BY_CONVENTION, READ_ONLY, Tensor, describe, is_c_order
 
@@ -20,12 +19,13 @@ cdef class HostSource(Source):
         self.read_unusual = read_unusual
 
     cdef Tensor read(self, array):
-        cdef DType element = from_numpy(array.aval.dtype)
-        if element.buffer_format is not None:
-            try:
-                return read_buffer(array, READ_ONLY | BY_CONVENTION, element)
-            except BufferError:
-                pass  # It is deleted, on several devices or not in C order.
+        cdef Tensor tensor
+        try:
+            tensor = read_plain_buffer(array, READ_ONLY | BY_CONVENTION)
+        except (BufferError, ValueError):
+            tensor = None  # It is deleted, on several devices, not in C order, or of a type with no format.
+        if tensor is not None:
+            return tensor
         return self.read_unusual(array)
 
 

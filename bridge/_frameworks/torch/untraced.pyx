@@ -1,6 +1,13 @@
 """Keeps `torch.compile` away from the adapter's Python functions, and from code that uses shared memory."""
 from bridge._ingest.dispatch cimport OnSharing
 
+cdef extern from *:
+    """
+    #define has_frame_hook() \\
+        (_PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) != _PyEval_EvalFrameDefault)
+    """
+    bint has_frame_hook()  # As PEP 523 gives it. PyTorch sets one only during a compiled call.
+
 
 cdef class StopCompiling(OnSharing):
     """Lets the rest of a compiled call run eagerly. That call puts the frame hook back when it returns.
@@ -13,7 +20,8 @@ cdef class StopCompiling(OnSharing):
         self.set_hook = set_hook
 
     cdef int run(self) except -1:
-        self.set_hook(None)
+        if has_frame_hook():
+            self.set_hook(None)
         return 0
 
 
