@@ -7,6 +7,8 @@ import cv2
 import jax
 import ml_dtypes
 import numpy
+import pandas
+import polars
 import pytest
 import torch
 from common_copies import CASES
@@ -71,7 +73,7 @@ def test_random_layouts(figure, kind, steps):
         found.append((ours / dense, f"{dtype}, shape {x.shape}, strides {names['tensor'].strides}"))
     mean = statistics.mean(cost for cost, _ in found)
     figure(f"{LAYOUTS} random layouts{kind}: mean cost", f"{mean:.2f}", "" if kind else "3")
-    figure("  the worst: {1}".format(*max(found)), f"{max(found)[0]:.1f}")
+    figure("  the worst: {1}".format(*max(found)), f"{max(found)[0]:.1f}", "" if kind else "5")
 
 
 @pytest.mark.parametrize(("source", "wanted"), CASTS)
@@ -120,3 +122,26 @@ def test_stack_of_columns(race):
     names = {"bridge": bridge, "numpy": numpy, "columns": list(sample((32, 200_000), "float64"))}
     ours = "bridge.stack(columns, axis=1, dtype='float32')"
     race("32 columns as rows", ours, {"numpy.stack(columns, axis=1, dtype='float32')": 1}, names, rounds=20)
+
+
+@pytest.mark.parametrize("kinds", [["float64"], ["float64", "int64", "float64"]], ids="+".join)
+@pytest.mark.parametrize(
+    ("library", "own"),
+    [(pandas, "frame.to_numpy('float32')"), (polars, "frame.to_numpy().astype('float32')")],
+    ids=["pandas", "polars"],
+)
+def test_stack_of_a_small_frame(race, library, own, kinds):
+    columns = {
+        f"c{at}": column.astype(kinds[at % len(kinds)]) for at, column in enumerate(sample((50, 256), "u1"))
+    }
+    names = {"stack": bridge.stack, "frame": library.DataFrame(columns)}
+    ours = "stack(frame, axis=1, dtype='float32')"
+    assert raw(eval(ours, names)) == eval(own, names).tobytes()
+    race(f"{library.__name__}, 256 x 50 of {' and '.join(sorted(set(kinds)))}", ours, {own: 0.5}, names)
+
+
+def test_many_small_casts(race):
+    arrays = dict(enumerate(sample((1000, 64, 64), "float64")))
+    names = {"to": bridge.to, "arrays": arrays}
+    peers = {"{key: array.astype('float32') for key, array in arrays.items()}": 1}
+    race("1,000 arrays of 32 KB, cast", "to(arrays, 'numpy', dtype='float32')", peers, names, rounds=20)

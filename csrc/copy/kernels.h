@@ -37,10 +37,13 @@ typedef struct {
     copy_conversion swap16, swap32, swap64;
     const copy_cast *casts; /* Up to one with no `convert`. */
     copy_packer pack, unpack;
+    /* May be null. For cells of 1, 2 or 4 bytes, where the rows or the columns do not fill a vector. */
+    copy_move transpose_thin;
 } copy_kernels;
 
 extern const copy_kernels copy_kernels_avx512, copy_kernels_avx2, copy_kernels_neon, copy_kernels_plain;
 extern const copy_vector_kernel copy_avx2_transposes, copy_avx2_shuffles;
+void copy_avx2_cells(const copy_tile *, const char *, char *, const int64_t *, copy_lookahead *);
 
 /* The best set that this processor runs. */
 const copy_kernels *copy_best_kernels(void);

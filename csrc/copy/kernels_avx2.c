@@ -90,6 +90,11 @@ KERNEL void transpose_narrow(const copy_tile *tile, const char *source, char *re
     transpose_tile(tile, source, result, row_result, ahead, 1);
 }
 
+void copy_avx2_cells(const copy_tile *tile, const char *source, char *result, const int64_t *row_result,
+                     copy_lookahead *ahead) {
+    move_cells(tile, source, result, row_result, ahead);
+}
+
 static const copy_vector_kernel narrow_transposes = {VECTOR_BYTES, VECTOR_BYTES, transpose_narrow, NULL};
 const copy_vector_kernel copy_avx2_transposes = {2 * VECTOR_BYTES, VECTOR_BYTES, transpose,
                                                  &narrow_transposes};

@@ -49,7 +49,6 @@ KERNEL ALWAYS_INLINE bool widen(const char *halves, char *floats) {
 }
 
 #include "template_casts.h"
-#include "template_cells.h"
 #include "template_packing.h"
 #include "template_shuffle.h"
 #include "template_square.h"
@@ -104,10 +103,77 @@ KERNEL void transpose(const copy_tile *tile, const char *source, char *result, c
     }
 }
 
+KERNEL ALWAYS_INLINE uint64_t first_bytes(int64_t count) {
+    return count >= LINE_BYTES ? UINT64_MAX : ((uint64_t)1 << count) - 1;
+}
+
+/* A line of columns, by adjacent rows that fill less than a lane. */
+KERNEL ALWAYS_INLINE void transpose_few_rows(const char *source, const int64_t *column_source, int columns,
+                                             char *result, const int64_t *row_result, int rows, int cell) {
+    const int side = VECTOR_BYTES / cell;
+    const __mmask16 in_rows = (__mmask16)first_bytes(rows * cell);
+    vector built[VECTOR_BYTES];
+#define LANE(lane) _mm_maskz_loadu_epi8(in_rows, source + column_source[lane * side + i])
+    UNROLLED for (int i = 0; i < side; i++) {
+        built[i] = _mm512_inserti32x4(_mm512_castsi128_si512(LANE(0)), LANE(1), 1);
+        built[i] = _mm512_inserti32x4(_mm512_inserti32x4(built[i], LANE(2), 2), LANE(3), 3);
+    }
+    transpose_in_lanes(built, cell);
+    UNROLLED for (int i = 0; i < side - 1; i++)
+        if (i < rows) _mm512_mask_storeu_epi8(result + row_result[i], first_bytes(columns * cell), built[i]);
+}
+
+/* A line of adjacent rows, by columns that fill less than a lane. */
+KERNEL ALWAYS_INLINE void transpose_few_columns(const char *source, const int64_t *column_source, int columns,
+                                                char *result, const int64_t *row_result, int rows, int cell) {
+    const int side = VECTOR_BYTES / cell;
+    const __mmask16 in_columns = (__mmask16)first_bytes(columns * cell);
+    vector built[VECTOR_BYTES];
+    _Alignas(LINE_BYTES) __m128i lanes[VECTOR_BYTES][LANES];
+    UNROLLED for (int i = 0; i < side; i++)
+        built[i] = _mm512_maskz_loadu_epi8(first_bytes(rows * cell), source + column_source[i]);
+    transpose_in_lanes(built, cell);
+    UNROLLED for (int i = 0; i < side; i++) store(lanes[i], built[i]);
+    UNROLLED_BY_FOUR for (unsigned row = 0; row < (unsigned)rows; row++)
+        _mm_mask_storeu_epi8(result + row_result[row], in_columns, lanes[row % side][row / side]);
+}
+
+/* Masks keep each load and store to the tile's own bytes. */
+KERNEL ALWAYS_INLINE void transpose_thin_cells(const copy_tile *tile, const char *source, char *result,
+                                               const int64_t *row_result, copy_lookahead *ahead, int cell) {
+    const int line = LINE_BYTES / cell, columns = tile->columns, adjacent = tile->adjacent_rows;
+    int64_t column_source[MAX_COLUMNS]; /* Up to a whole line, with the last column repeated. */
+    for (int column = 0; column < pieces(columns, line) * line; column++)
+        column_source[column] = tile->column_source[smaller(column, columns - 1)];
+    spread_fetches(ahead, tile->rows / adjacent * pieces(larger(columns, adjacent), line));
+    for (int group = 0; group < tile->rows; group += adjacent) {
+        const char *start = source + tile->row_source[group];
+        for (int at = 0; at < larger(columns, adjacent); at += line) {
+            fetch_some(ahead);
+            if (adjacent * cell < VECTOR_BYTES)
+                transpose_few_rows(start, column_source + at, columns - at, result + at * cell,
+                                   row_result + group, adjacent, cell);
+            else
+                transpose_few_columns(start + at * cell, column_source, columns, result,
+                                      row_result + group + at, (int)smaller(line, adjacent - at), cell);
+        }
+    }
+}
+
+KERNEL void transpose_thin(const copy_tile *tile, const char *source, char *result, const int64_t *row_result,
+                           copy_lookahead *ahead) {
+    switch (tile->cell) {
+        case 1: transpose_thin_cells(tile, source, result, row_result, ahead, 1); break;
+        case 2: transpose_thin_cells(tile, source, result, row_result, ahead, 2); break;
+        default: transpose_thin_cells(tile, source, result, row_result, ahead, 4);
+    }
+}
+
 static const copy_vector_kernel transposes = {LINE_BYTES, LINE_BYTES, transpose, &copy_avx2_transposes};
 static const copy_vector_kernel shuffles = {WIDEST_WINDOW, 0, shuffle, &copy_avx2_shuffles};
 
 const copy_kernels copy_kernels_avx512 = {
-    "avx512", move_cells, &transposes, &shuffles, swap16, swap32, swap64, casts, pack, unpack,
+    "avx512", copy_avx2_cells, &transposes, &shuffles, swap16, swap32, swap64, casts, pack, unpack,
+    transpose_thin,
 };
 #endif

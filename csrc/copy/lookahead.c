@@ -19,6 +19,8 @@ static void list_lines(copy_lines *lines, const draft *d, bool in_source, bool i
 }
 
 void copy_plan_lookahead(copy_plan *plan, const draft *d) {
-    list_lines(&plan->source_lines, d, true, d->kind == SHUFFLED || d->tile->cell >= LONG_RUN);
+    /* A shuffle's rows may each pass over the same bytes, so short ones are in no order. */
+    int64_t in_a_row = d->kind == SHUFFLED ? d->tile->columns * d->tile->cell / 2 : d->tile->cell;
+    list_lines(&plan->source_lines, d, true, in_a_row >= LONG_RUN);
     list_lines(&plan->result_lines, d, false, d->kind != TRANSPOSED);
 }

@@ -21,6 +21,17 @@ KERNEL ALWAYS_INLINE void repack_units(const uint8_t *restrict source, uint8_t *
     }
 }
 
+/* For the widths that no framework has. */
+KERNEL void repack_any(const uint8_t *source, uint8_t *result, int64_t groups, int bits, bool packing) {
+    const int reads = packing ? 8 : bits, writes = packing ? bits : 8; /* Each is the other's bits too. */
+    for (; groups > 0; groups--) {
+        uint64_t group = 0;
+        for (int in = 0; in < reads; in++)
+            group |= (uint64_t)(*source++ & ((1 << writes) - 1)) << in * writes;
+        for (int out = 0; out < writes; out++, group >>= reads) *result++ = group & ((1 << reads) - 1);
+    }
+}
+
 KERNEL ALWAYS_INLINE void repack(const uint8_t *source, uint8_t *result, int64_t groups, int bits,
                                  bool packing) {
     switch (bits) {
@@ -28,7 +39,7 @@ KERNEL ALWAYS_INLINE void repack(const uint8_t *source, uint8_t *result, int64_t
         case 2: repack_units(source, result, groups, 2, packing); break;
         case 4: repack_units(source, result, groups, 4, packing); break;
         case 6: repack_units(source, result, groups, 6, packing); break;
-        default: repack_units(source, result, groups, bits, packing);
+        default: repack_any(source, result, groups, bits, packing);
     }
 }
 

@@ -20,6 +20,8 @@ enum {
     CELLS_PER_COMPILED_BYTE = 80, /* Fewer would not repay the compiling of a shuffle's step. */
     USUAL_STEPS = 3,
     COST_OF_MOVE = 3, /* In instructions. */
+    COST_OF_THIN_RUN = 4, /* For the few cells on the short side of a thin transposition. */
+    FEWEST_THIN_CELLS = 48, /* Fewer are moved faster one at a time. */
     FEW_CELLS = 8192, /* For these, a long table of columns takes too long to fill. */
 };
 
@@ -169,7 +171,8 @@ static void find_stretches(copy_row *row, const draft *d, int first) {
     row->units_share_stretches = stretch.has_axis[first];
 }
 
-static bool try_shuffle(draft *d, int width, int64_t most_steps) {
+/* `thin_side` is that of a thin transposition which the shuffle must beat, or 0. */
+static bool try_shuffle(draft *d, int width, int64_t most_steps, int thin_side) {
     copy_tile *tile = d->tile;
     int index = choose_repeating_axis(d, width);
     if (index < 0) return false;
@@ -185,12 +188,14 @@ static bool try_shuffle(draft *d, int width, int64_t most_steps) {
     find_stretches(&row, d, index);
     if (row.span < width || tile->columns * tile->cell < width) return false;
     int64_t moves = tile->columns * (tile->cell & (tile->cell - 1) ? 2 : 1);
-    return copy_compile_shuffle(tile, &row, moves * COST_OF_MOVE, most_steps);
+    int64_t budget = thin_side ? moves * COST_OF_THIN_RUN / thin_side : moves * COST_OF_MOVE;
+    return copy_compile_shuffle(tile, &row, budget, most_steps);
 }
 
 static copy_move choose_kernel(draft *d, int64_t cells) {
     const copy_kernels *kernels = copy_best_kernels();
     copy_tile *tile = d->tile;
+    int thin_side = 0;
     if (kernels->transposes != NULL && (tile->cell <= 4 || tile->cell == 8) && has_adjacent_rows(d)) {
         start_tile(d);
         take_crossing_runs(d);
@@ -202,13 +207,22 @@ static copy_move choose_kernel(draft *d, int64_t cells) {
             d->needs_stage = kernel->width < LINE_BYTES && rows_collide(tile);
             return kernel->move;
         }
+        if (kernels->transpose_thin != NULL && tile->cell != 3 && tile->cell != 8 &&
+            tile->columns > 1 && tile->rows > 1 && tile->columns * tile->rows >= FEWEST_THIN_CELLS)
+            thin_side = (int)smaller(tile->columns, tile->rows);
     }
     d->kind = SHUFFLED;
     for (const copy_vector_kernel *kernel = kernels->shuffles; kernel; kernel = kernel->narrower) {
         int64_t most_steps = cells / (kernel->width * CELLS_PER_COMPILED_BYTE);
         if (tile->cell >= VECTOR_BYTES || most_steps < USUAL_STEPS) continue;
         start_tile(d);
-        if (try_shuffle(d, kernel->width, smaller(most_steps, MAX_STEPS))) return kernel->move;
+        if (try_shuffle(d, kernel->width, smaller(most_steps, MAX_STEPS), thin_side)) return kernel->move;
+    }
+    if (thin_side != 0) {
+        start_tile(d);
+        take_crossing_runs(d);
+        d->kind = TRANSPOSED;
+        return kernels->transpose_thin;
     }
     d->kind = GATHERED;
     start_tile(d);

@@ -56,6 +56,15 @@ def test_transposes_at_the_edges_of_vectors_and_tiles(driver, rng, dtype):
             check_copy(driver, numpy.rot90(random_bits(rng, (rows, columns), dtype), rng.choice([1, 3])))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4"])
+def test_transposes_with_a_side_shorter_than_a_vector(driver, rng, dtype):
+    for short in range(2, 16 // numpy.dtype(dtype).itemsize):
+        for long in (short + 1, 16, 24, 63, 64, 65, 700):
+            matrices = random_bits(rng, (3, long, short), dtype)
+            check_copy(driver, matrices[..., ::-1].transpose(0, 2, 1))
+            check_copy(driver, matrices.reshape(3, short, long).transpose(0, 2, 1))
+
+
 @pytest.mark.parametrize("dtype", ["u1", "V3", "u4"])
 def test_transposes_whose_rows_collide_in_the_cache(driver, rng, dtype):
     for shape in [(4096, 20), (4096, 95), (1024, 384)]:
