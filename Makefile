@@ -4,6 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_VENV ?= .venv-oldest
 REQUIREMENTS := $(wildcard requirements/*.txt)
+WORKERS ?= auto
+# The tests start many processes, each of which would otherwise compile the frameworks that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 STUBBED_MODULES = $(subst /,.,$(basename $(shell git ls-files 'bridge/*.pyi')))
 
 .PHONY: demo demo-model quick test test-oldest test-gpu lint bench sanitize test-install test-pythons ptx build clean
@@ -31,19 +34,20 @@ quick: $(VENV)/core-tests.installed
 	$(BIN)/python -m pytest -q @tests/framework-free.txt -m "not slow" $(ARGS)
 
 test: $(VENV)/dev.installed build
-	$(BIN)/python -m pytest -q $(ARGS)
+	$(BIN)/python -m pytest -q --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 # Both environments come from one Python, so one build serves them.
 test-oldest: $(OLDEST_VENV)/installed build
-	$(OLDEST_VENV)/bin/python -m pytest -q tests/frameworks tests/functions tests/cli $(ARGS)
+	$(OLDEST_VENV)/bin/python -m pytest -q tests/frameworks tests/functions tests/composites tests/cli $(ARGS)
 
-lint: $(VENV)/dev.installed build
+lint: $(VENV)/bench.installed build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@PATH="$(BIN):$$PATH" cython-lint $$(git ls-files '*.pyx' '*.pxd')
 	$(BIN)/mypy --strict
 	@$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml --ignore-missing-stub \
 		--ignore-disjoint-bases --allowlist tests/stubtest-allowlist.txt $(STUBBED_MODULES)
+	$(BIN)/python -m pytest bench -qq --collect-only
 
 bench: $(VENV)/bench.installed build
 	$(BIN)/python -m pytest bench -q --benchmark-quiet --benchmark-json build/bench.json
@@ -69,6 +73,12 @@ test-pythons:
 
 build: $(VENV)/build.installed
 	$(call compile,$(BIN)/python,optimised)
+
+# uv installs the long lists several times as fast. PyTorch comes first, from wherever pip is set up to find it.
+$(VENV)/model.installed $(VENV)/dev.installed $(VENV)/bench.installed: $(VENV)/%.installed: $(VENV)/demo.installed
+	@echo "Installing requirements/$*.txt into $(VENV)."
+	@$(BIN)/uv pip install -q --python $(BIN)/python -r requirements/$*.txt
+	@touch $@
 
 # Compiling every module of every framework would double the time. Python compiles those that are imported.
 $(VENV)/%.installed: $(REQUIREMENTS) | $(BIN)/python

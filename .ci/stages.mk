@@ -14,15 +14,16 @@ demo: debian-packages
 	$(STAGE) make demo
 
 newest-frameworks: demo
-	$(STAGE) make .venv/dev.installed
+	$(STAGE) make .venv/dev.installed .venv/bench.installed
 
 oldest-frameworks:
 	$(STAGE) make .venv-oldest/installed
 
 test: newest-frameworks
-	$(STAGE) make test
+	$(STAGE) make test WORKERS=0
 
-pythons: debian-packages
+# It waits for the first build, whose generated C serves it too.
+pythons: demo
 	$(STAGE) make test-pythons
 
 oldest: oldest-frameworks newest-frameworks
