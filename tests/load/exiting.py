@@ -4,6 +4,7 @@ Each argument is one such run, and names its frameworks, joined by commas. All b
 saves their imports.
 """
 
+import gc
 import importlib
 import os
 import sys
@@ -19,6 +20,7 @@ import bridge
 warnings.simplefilter("ignore")  # Python and JAX both warn of forking with threads.
 for name in sys.argv[1].split(","):
     importlib.import_module({"arrow": "pyarrow"}.get(name, name))
+gc.freeze()  # Or each exit would spend seconds on collecting the modules.
 for number, run in enumerate(sys.argv[1:], 2):
     targets = run.split(",")
     if number == len(sys.argv) or os.fork() == 0:

@@ -72,6 +72,7 @@ def test_eight_threads_convert_while_jax_and_tensorflow_release_on_theirs():
         from concurrent.futures import ThreadPoolExecutor
         from support.memory import aligned
 
+        gc.freeze()
         sys.setswitchinterval(1e-5)
         freed, square = [], jax.jit(lambda x: x @ x)
 

@@ -373,6 +373,7 @@ def run(scenario, method):
 
 def launch_each_request():
     """Forking saves each scenario the imports. It still exits as a program does."""
+    gc.freeze()
     while request := sys.stdin.readline():
         scenario, method, log = json.loads(request)
         if os.fork() == 0:
