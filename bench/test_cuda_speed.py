@@ -23,6 +23,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 ROUNDS = 50
 FEW_ROUNDS = 3
 GIGABYTE = 10**9
+WEIGHTS = [f"w{number}" for number in range(125)]  # Of 32 MB each.
 ROUTES = [
     ("torch", "cupy", "cupy.from_dlpack(x)", 3),
     ("cupy", "torch", "torch.from_dlpack(x)", 3),
@@ -151,7 +152,7 @@ def test_many_small_tensors(race, names, way, source, destination):
 def weights_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("weights") / "model.safetensors"
     layer = torch.rand(4000, 4000).bfloat16()
-    bridge.save(path, {f"w{number}": layer + number for number in range(4 * GIGABYTE // layer.nbytes)})
+    bridge.save(path, {name: layer + number for number, name in enumerate(WEIGHTS)})
     yield str(path)
     path.unlink()
 
@@ -163,7 +164,7 @@ def with_safetensors(path):
 def with_fastsafetensors(path):
     """Its tensors last only while the file is open, so this returns a copy of one."""
     with pytest.importorskip("fastsafetensors").fastsafe_open([path], device="cuda:0", nogds=True) as opened:
-        loaded = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+        loaded = {name: opened.get_tensor(name) for name in WEIGHTS}
         return {"w7": loaded["w7"].clone()}
 
 

@@ -1,5 +1,6 @@
 """Kernels, moves and allocators on a real GPU, and whole jobs that use them."""
 
+import gc
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -90,6 +91,7 @@ def test_a_result_is_in_the_targets_own_pool(target):
         "cupy": cupy.get_default_memory_pool().used_bytes,
         "jax": lambda: jax.devices()[0].memory_stats()["bytes_in_use"],
     }[target]
+    gc.collect()
     backlog.drain()
     array, before = numpy.ones(64 << 20, "u1"), in_use()
     result = bridge.to(array, target, device="cuda")

@@ -4,6 +4,7 @@ import math
 
 import jax
 
+from bridge._cuda.handover import as_destination
 from bridge._frameworks.jax import reading
 from bridge._frameworks.jax.devices import jax_device
 from bridge.core.device import Device
@@ -18,8 +19,6 @@ _SIZE_BITS = 6
 
 def allocate(shape: tuple[int, ...], element: DType, index: int) -> tuple[Tensor, None] | None:
     """The block is imported again once it is filled, since JAX would not wait for a write of ours."""
-    from bridge._cuda.handover import as_destination
-
     nbytes = math.prod(shape) * element.bits * element.lanes // 8
     if nbytes < FEWEST_BYTES:
         return None
