@@ -146,6 +146,18 @@ def test_a_file_is_read_into_the_ring(driver, tmp_path, is_intact):
     assert copy.failed != is_intact
 
 
+@pytest.mark.parametrize("suffix", ["safetensors", "npz"])
+def test_weights_are_saved_from_the_device_and_loaded_onto_it(driver, pooled, tmp_path, suffix):
+    arrays = {"w": numpy.linspace(-9, 9, 7000, dtype="f4").reshape(70, 100).T, "b": numpy.arange(5)}
+    bridge.save(path := tmp_path / f"model.{suffix}", {k: on_device(driver, x) for k, x in arrays.items()})
+    loaded = bridge.load(path, device="cuda:1")
+    assert {str(tensor.device) for tensor in loaded.values()} == {"cuda:1"}
+    assert all(numpy.array_equal(values(loaded[name]), array) for name, array in arrays.items())
+    with bridge.open(path) as weights:
+        rows = bridge.to(weights["w"][10:90], pooled.name, dtype="bfloat16")
+    assert bytes_on(driver, pooled.stream, rows) == cast(arrays["w"][10:90], ml_dtypes.bfloat16).tobytes()
+
+
 @pytest.mark.parametrize(("source", "destination"), [("cpu", "cuda"), ("cuda", "cpu"), ("cuda", "cuda:1")])
 def test_an_error_halfway_names_its_copy_and_leaves_the_ring_usable(driver, source, destination):
     good, bad = numpy.arange(3 * SLOT), numpy.append(numpy.arange(3 * SLOT), 2**40)
