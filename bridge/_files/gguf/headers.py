@@ -12,7 +12,6 @@ from bridge.core.errors import FormatError
 
 _ARRAY, _STRING = int(gguf.GGUFValueType.ARRAY), int(gguf.GGUFValueType.STRING)
 _DEEPEST_NESTING = 16
-_MOST_AXES = 64
 
 
 class Described(NamedTuple):
@@ -75,10 +74,6 @@ class _Reader(gguf.GGUFReader):  # type: ignore[misc]
         """The package's own refuses the whole file for one type that it does not know."""
         for field in fields:
             *_, dims, kind, offset = field.parts
-            if len(dims) > _MOST_AXES:
-                raise FormatError(
-                    f"{quoted(field.name)} has {len(dims)} axes, and the limit is {_MOST_AXES}."
-                )
             shape = tuple(dims.tolist()[::-1])
             self.tensors.append(Described(field.name, shape, int(kind[0]), int(start) + int(offset[0])))
 

@@ -58,15 +58,17 @@ class Lister:
     def datasets_in(self, window: Window) -> Iterator[dict[str, Any]]:
         h5l, links = self._h5py.h5l, []
 
-        def visit(name: bytes, link: Any) -> None:
+        def visit(name: bytes, link: Any) -> bool | None:
             allow_time_for(0)
+            self._room -= len(name)  # Each repeats the names of all the groups above it.
             links.append((name, link.type))
+            return self._room < 0 or None  # Any other answer than None ends the visit.
 
         allow_time_for(0)
         with self._h5py.File(window, "r") as file:
             file.id.links.visit(visit, info=True)
             for name, link_type in links:
-                allow_time_for(0)
+                self._spend(0)
                 found: dict[str, Any] = {}
                 if link_type == h5l.TYPE_HARD:
                     if isinstance(member := file[name], self._h5py.Dataset):

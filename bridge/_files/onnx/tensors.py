@@ -20,7 +20,6 @@ from bridge.core.errors import FormatError
 _DIMS, _DATA_TYPE, _SEGMENT, _STRINGS, NAME, _RAW_DATA, _EXTERNAL_DATA, _LOCATION = 1, 2, 3, 6, 8, 9, 13, 14
 _IS_EXTERNAL = 1
 _STRING_TYPE = 8
-_MOST_AXES = 64
 
 
 class Listing(NamedTuple):
@@ -106,8 +105,6 @@ class Tensors:
     def entry(self, tensor: Message) -> Stored | NDArray[Any] | str:
         """A string says why it cannot be read."""
         dims = tensor.numbers(_DIMS, VARINT, 8)
-        if len(dims) > 8 * _MOST_AXES:
-            raise FormatError(f"It has {len(dims) // 8} axes, and the limit is {_MOST_AXES}.")
         shape, data_type = struct.unpack(f"<{len(dims) // 8}q", dims), tensor.integer(_DATA_TYPE)
         if tensor.has_any(1 << _SEGMENT):
             return "it is only a segment of a tensor"

@@ -1,10 +1,12 @@
 """Says what each unpickled object holds, and under which names."""
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 from bridge._files.budgets import Budget
 from bridge._files.pytorch.arrays import is_array, objects_in, spelled_bytes
 from bridge._files.pytorch.layouts import Saved
+from bridge._files.pytorch.scripts import ScriptClasses
 from bridge._files.pytorch.stand_ins import StandIn
 from bridge._files.pytorch.storages import Storage
 from bridge._files.pytorch.unpickling import DICT, counts, pairs_in, text
@@ -191,7 +193,9 @@ class Members:
         members += [(name, "/", value, _is_packed(value)) for name, value in fields.items()]
         return [member for member in members if type(member[2]) in _HOLDERS]
 
-    def _of_script_module(self, classes: Any, state: StandIn, declared: frozenset[str]) -> list[Member]:
+    def _of_script_module(
+        self, classes: ScriptClasses, state: StandIn, declared: Container[str]
+    ) -> list[Member]:
         members: list[Member] = []
         for name, value in self._labelled(state):
             if type(value) is StandIn and classes.state_of(value.origin) is not None:

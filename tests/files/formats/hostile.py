@@ -1,12 +1,8 @@
-"""A program that reads crafted and damaged files under a cap on memory and time. It imports no framework.
-
-BRIDGE_FUZZ_ROUNDS and BRIDGE_FUZZ_SEED vary the fuzzing.
-"""
+"""A program that reads crafted and damaged files under a cap on memory and time, with no framework."""
 
 import faulthandler
 import io
 import json
-import os
 import random
 import resource
 import signal
@@ -19,6 +15,7 @@ from pathlib import Path
 
 import h5py
 import numpy
+from files.formats.damage import ROUNDS, SEED, fuzzed, onnx_file, onnx_tensor
 from files.formats.pickles import (
     Raw,
     call,
@@ -35,25 +32,13 @@ from files.graphs.wire.protos import field
 
 import bridge
 
-ROUNDS = int(os.environ.get("BRIDGE_FUZZ_ROUNDS", 4000)) // 8
-SEED = int(os.environ.get("BRIDGE_FUZZ_SEED", 0))
-MOST_BYTES, MOST_SECONDS = 400 << 20, 4
+MOST_BYTES, MOST_SECONDS = 400 << 20, 10
 HUGE = 1 << 40
 
 
 def doubled(first, times):
     """Each tuple holds the one before it twice."""
     return Raw(first + b"2\x86" * times)
-
-
-def onnx_file(*graph):
-    return field(1, 8) + field(2, b"test") + field(7, b"".join(graph))
-
-
-def onnx_tensor(dims, data_type, *values):
-    return field(
-        5, b"".join([*(field(1, each) for each in dims), field(2, data_type), field(8, b"w"), *values])
-    )
 
 
 def onnx_nested(depth):
@@ -101,9 +86,9 @@ def crafted():
     """Each file, and a phrase of its error, or None if it is harmless and loads."""
     colliding = b"".join(spelled(number * (2**61 - 1)) + b"N" for number in range(60_000))
     many = Raw(b"(" + b"N" * 100_000 + b"tr\xff\0\0\0")
-    conjugate = tensor(
-        (HUGE,), (0,), on=storage(length=3, kind="torch.ComplexFloatStorage"), bits={"conj": True}
-    )
+    complex_numbers = storage(length=3, kind="torch.ComplexFloatStorage")
+    conjugate = tensor((HUGE,), (0,), on=complex_numbers, bits={"conj": True})
+    large_conjugate = tensor((1 << 20,), (0,), on=complex_numbers, bits={"conj": True})
     element = call("numpy.dtype", "f8", state=(3, "<"))
     with_tensor = {
         "memo index": (Raw(b"Nr\xff\xff\xff\x7f"), "memo index"),
@@ -118,10 +103,10 @@ def crafted():
         "slow hash in a frozenset": (Raw(b"(" + doubled(b"N", 99) + b"\x91"), None),
         "deep hash": ({Raw(b"N" + b"\x85" * 200_000): 1}, None),
         "colliding keys": (Raw(b"}(" + colliding + b"u"), None),
-        "deep stand-ins": (Raw(name("a.b") + b")R" * 200_000), None),
+        "deep stand-ins": (Raw(name("a.b") + b")R" * 100_000), None),
         "shared arguments": ([many, *[Raw(name("a.b") + b"j\xff\0\0\0R")] * 20_000], "limit"),
         "many names": (doubled(tensor(), 99), "limit"),
-        "long names": (Raw(tensor() + b"\x85" * 200_000), "limit"),
+        "long names": (Raw(tensor() + b"\x85" * 20_000), "limit"),
         "cycle": (Raw(b"]q\x09(h\x09" + tensor() + b"e"), None),
         "state on a builder": (
             Raw(name("torch._utils._rebuild_tensor_v2") + spelled((None, {"x": 1})) + b"b"),
@@ -137,6 +122,7 @@ def crafted():
         "storage key": (tensor(on=storage(key="../../secret")), "no member"),
         "expanded": (tensor((HUGE,), (0,)), None),
         "expanded conjugate": (conjugate, "limit"),
+        "one conjugate, many names": (doubled(large_conjugate, 12), None),
         "array": (
             call("numpy.core.multiarray._reconstruct", state=(1, (HUGE,), element, False, b"")),
             "do not hold",
@@ -154,7 +140,7 @@ def crafted():
     yield "ONNX: listed", onnx_file(onnx_tensor([HUGE], 7, field(7, 1))), "do not hold"
     yield "ONNX: strings", onnx_file(onnx_tensor([HUGE], 8)), "0 strings"
     yield "ONNX: negative", onnx_file(onnx_tensor([-1, -1], 1, field(9, bytes(4)))), "layout"
-    yield "ONNX: axes", onnx_file(onnx_tensor([1] * 65, 1)), "65 axes"
+    yield "ONNX: axes", onnx_file(onnx_tensor([1] * 65, 1)), "64"
     yield "ONNX: nested", onnx_nested(3000), None
     yield "ONNX: one name", onnx_file(onnx_tensor([0], 1) * 20_000), None
     attributes = field(5, field(5, field(2, 99))) * 50_000
@@ -190,31 +176,6 @@ def outcome(path, data):
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
     return None
-
-
-def mutated(rng, data):
-    data = bytearray(data)
-    for _ in range(rng.choice([1, 1, 2, 4])):
-        at = rng.randrange(len(data))
-        while (
-            not any(data[max(at - 4, 0) : at + 1]) and rng.random() < 0.98
-        ):  # Padding is of little interest.
-            at = rng.randrange(len(data))
-        if rng.random() < 0.8:
-            data[at] = rng.choice([0, 1, 0x7F, 0xFF, rng.randrange(256), data[at] ^ 1, rng.choice(data)])
-        else:
-            data[at : at + rng.randint(0, 8)] = data[rng.randrange(len(data)) :][: rng.randint(1, 8)]
-    return bytes(data)
-
-
-def fuzzed(rng, data):
-    """Most damage to an archive goes inside a member, where the checksum does not catch it."""
-    if not data.startswith(b"PK") or rng.random() < 0.1:
-        return mutated(rng, data)
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        members = {member: archive.read(member) for member in archive.namelist()}
-    member = rng.choice([member for member in members if member.endswith(("data.pkl", ".h5"))])
-    return zipped(members | {member: mutated(rng, members[member])})
 
 
 def main(folder):

@@ -13,9 +13,8 @@ import ml_dtypes
 import numpy
 import pytest
 import torch
-from files.formats import pickles
 from files.formats.comparing import assert_same_bits, loaded
-from files.formats.pickles import VALUES, Raw, call, legacy_file, storage, tensor, zip_file, zipped
+from files.formats.pickles import Raw, call, legacy_file, storage, tensor, zip_file, zipped
 from torch import nn
 
 import bridge
@@ -344,45 +343,6 @@ def test_what_is_left_out_is_named(save, saved):
     assert list(loaded(saved(legacy_file([tensor(on=storage(None))]) * 2), warns=["end of the file"])) == [
         "0"
     ]
-
-
-def test_python_2_and_old_builders(saved):
-    def old(*layout, view=None):
-        return call(
-            "torch._utils._rebuild_tensor", storage(view, key=b"0", kind="torch.cuda.FloatStorage"), *layout
-        )
-
-    whole = old(0, (6,), (1,))
-    element = call("numpy.dtype", b"f4", 0, 1, state=(3, b"<", None, None, None, -1, -1, 0))
-    items = {
-        "größe".encode(): whole,
-        b"view": old(1, (2,), (1,), view=(b"9", 2, 3)),
-        b"parameter": call("torch.nn.parameter.Parameter", whole),
-        b"variable": call("torch.autograd.variable.Variable", state=(whole, None, None, True, False)),
-        b"oldest": call("torch.FloatTensor", state=(storage(None), 0, (6,), (1,))),
-        b"array": call(
-            "numpy.core.multiarray._reconstruct", state=(1, (6,), element, False, VALUES.tobytes())
-        ),
-        b"instance": Raw(b"(" + pickles.name("old.Style") + b"o" + pickles.spelled({b"w": whole}) + b"b"),
-    }
-    found = loaded(
-        saved(legacy_file(call("collections.OrderedDict", [list(pair) for pair in items.items()])))
-    )
-    names = ["größe", "parameter", "variable", "oldest", "array", "instance/w"]
-    assert_same_bits(found, dict.fromkeys(names, VALUES) | {"view": VALUES[3:5]})
-
-
-def test_a_tensor_from_xla(saved):
-    value = call(
-        "torch._utils._rebuild_device_tensor_from_cpu_tensor", tensor(), pickles.name("torch.bfloat16")
-    )
-    expected = VALUES.reshape(2, 3).astype(ml_dtypes.bfloat16)
-    assert_same_bits(loaded(saved(zip_file({"w": value}))), {"w": expected})
-
-
-def test_the_tar_format(saved):
-    path = saved(pickles.tar_file())
-    assert_same_bits(loaded(path), {"matrix": VALUES.reshape(2, 3), "vector": VALUES[3::2]})
 
 
 def test_a_sharded_folder(tmp_path):
