@@ -86,7 +86,8 @@ cdef Parts read_parts(given):
     parts.tensors = []
     for item in given:
         tensor = parts.read(item, len(parts.tensors))
-        if may_refill and (tensor.pending is None or tensor.pending.file_range is None):
+        # The entries of an open file stay as they are.
+        if may_refill and (parts.keys is None or tensor.pending is None or tensor.pending.file_range is None):
             tensor = copy_of(tensor, tensor.element, home_of(tensor), None)
         parts.tensors.append(tensor)
     return parts

@@ -4,3 +4,4 @@ from bridge.core.tensor cimport Tensor
 
 
 cdef Tensor allocate(const DLTensor *prototype, DType element, bint zeroed)
+cdef Tensor allocate_for_file(const DLTensor *prototype, DType element)

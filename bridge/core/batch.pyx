@@ -4,9 +4,9 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 
 from bridge.core.abi cimport DL_CPU, DLTensor, layout_reach
-from bridge.core.allocate cimport allocate
+from bridge.core.allocate cimport allocate, allocate_for_file
 from bridge.core.backend cimport Backend, backend_of
-from bridge.core.casts cimport check_cast, check_lanes, is_cast, unpacked
+from bridge.core.casts cimport check_cast, check_copy_as, is_cast, unpacked
 from bridge.core.copies cimport (
     allocate_like, check_movable, copy_of, draft_as, engine_fills, fill, refuse_values, retyped, same_storage,
     values_in,
@@ -66,14 +66,11 @@ cdef Copy new_copy(Tensor source, DType wanted, DLDevice device, stream):
     """A copy into new, aligned memory. Where making a pending source is all it takes, it is done already."""
     cdef draft_t draft
     cdef Copy copy = Copy.__new__(Copy)
-    cdef bint casts = is_cast(source.element, wanted)
-    if casts:
-        check_cast(source.element, wanted)
-    if wanted.dl.lanes > 1:
-        check_lanes(source.shape, source.element, wanted)
+    check_copy_as(source, wanted)
     copy.stream = stream
     if source.pending is not None and source.pending.make is not None:
-        if not casts and same_storage(source.element, wanted) and same_device(source.dl.device, device):
+        is_as_made = same_storage(source.element, wanted) and not is_cast(source.element, wanted)
+        if is_as_made and same_device(source.dl.device, device):
             source = source.pending.make()
             if same_device(source.dl.device, device):
                 copy.source = copy.destination = retyped(source, wanted)
@@ -85,7 +82,11 @@ cdef Copy new_copy(Tensor source, DType wanted, DLDevice device, stream):
         check_movable(device)
     draft_as(&draft, source, wanted)
     draft.dl.device = device
-    copy.source, copy.destination = source, allocate(&draft.dl, wanted, False)
+    copy.source = source
+    if device.device_type == DL_CPU and file_range_of(source) is not None:
+        copy.destination = allocate_for_file(&draft.dl, wanted)
+    else:
+        copy.destination = allocate(&draft.dl, wanted, False)
     return copy
 
 

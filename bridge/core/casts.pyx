@@ -1,4 +1,5 @@
 """Casts: which are allowed, and those that the engine has no kernel for."""
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 
 from bridge.core.abi cimport DL_BOOL, DL_INT, DL_UINT, DLDataType
@@ -115,6 +116,7 @@ cdef int cast_with_numpy(result, DType wanted, array, DType source, bint keep_fi
             numpy.copyto(place, values, "unsafe")
             if keep_finite and kind_of(wanted) != INTEGER:
                 check_finite(values, place, source, wanted)
+            PyErr_CheckSignals()
     return 0
 
 
@@ -125,6 +127,12 @@ cdef int check_lanes(tuple shape, DType source, DType wanted) except -1:
             f"which shape {shape} does not allow. Pad that axis."
         )
     return 0
+
+
+cdef int check_copy_as(Tensor tensor, DType wanted) except -1:
+    if is_cast(tensor.element, wanted):
+        check_cast(tensor.element, wanted)
+    return check_lanes(tensor.shape, tensor.element, wanted) if wanted.dl.lanes > 1 else 0
 
 
 cdef Tensor stored_as(Tensor part, DType element, bint keep_finite):

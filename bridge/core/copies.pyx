@@ -6,7 +6,7 @@ from bridge.core.abi cimport DL_CPU, DLTensor
 from bridge.core.allocate cimport allocate
 from bridge.core.backend cimport has_backend
 from bridge.core.batch cimport Copy, new_copy, run_copies
-from bridge.core.casts cimport cast_into, is_cast
+from bridge.core.casts cimport cast_into, check_copy_as, is_cast
 from bridge.core.device cimport device_object, host
 from bridge.core.dtype cimport as_dtype, from_triple, to_numpy
 from bridge.core.engine cimport Jobs, convert, has_cast, repack
@@ -153,15 +153,17 @@ cdef Tensor allocate_like(Tensor tensor, DType target_dtype):
 
 cdef Tensor copy_of(Tensor tensor, DType target_dtype, DLDevice destination, stream):
     """The values as `target_dtype`, in new, aligned, C-order memory on `destination`."""
-    cdef Copy copy = new_copy(tensor, target_dtype, destination, stream)
-    if copy.source is copy.destination:
-        return copy.destination
+    cdef Tensor result
     if tensor.dl.device.device_type == destination.device_type == DL_CPU and (
         tensor.pending is None or tensor.pending.array is not None
-    ):
-        fill(None, copy.destination, tensor, False, None)  # A batch of one would only take longer.
-    else:
-        run_copies([copy])
+    ):  # A batch of one would only take longer.
+        if target_dtype is not tensor.element:
+            check_copy_as(tensor, target_dtype)
+        result = allocate_like(tensor, target_dtype)
+        fill(None, result, tensor, False, None)
+        return result
+    cdef Copy copy = new_copy(tensor, target_dtype, destination, stream)
+    run_copies([copy])
     return copy.destination
 
 
@@ -178,20 +180,31 @@ cdef int check_movable(DLDevice device) except -1:
 
 def copy_ndarray(array, DType element not None):
     """An aligned C-order Tensor with the values of an array, as NumPy would cast them."""
-    return copied(pending_ndarray(numpy.asarray(array, to_numpy(element)), element, "it is an ndarray"))
+    array = numpy.asarray(array)
+    if array.dtype == to_numpy(element):
+        return copied(pending_ndarray(array, element, "it is an ndarray"))
+    cdef draft_t draft
+    start_draft(&draft, array.shape, host())
+    result = allocate(&draft.dl, element, False)
+    numpy.copyto(to_ndarray(result), array, casting="unsafe")
+    return result
 
 
 def copy_into(Tensor destination not None, Tensor source not None):
-    """Both are on the host, with as many elements, stored alike. The destination is in C order."""
+    """Copies bits. Both are host memory, with as many elements, stored alike.
+
+    The destination is in C order.
+    """
     if not (
         destination.dl.device.device_type == source.dl.device.device_type == DL_CPU
+        and destination.pending is source.pending is None
         and destination.count == source.count
         and same_storage(destination.element, source.element)
         and is_c_order(destination)
         and not destination.flags & READ_ONLY
     ):
         raise LayoutError(f"Cannot copy {source!r} into {destination!r}.")
-    run_copies([Copy(source, destination)])
+    fill(None, destination, retyped(source, destination.element), False, None)
 
 
 cdef list first_values(Tensor tensor, int count):

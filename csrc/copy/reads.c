@@ -18,11 +18,13 @@ static int64_t pread(int file, char *to, size_t nbytes, int64_t offset) {
     return GetLastError() == ERROR_HANDLE_EOF ? 0 : -1;
 }
 #else
+#include <sys/mman.h>
 #include <unistd.h>
 #endif
 
 enum {
     DIRECT_BYTES = 1 << 20,
+    FEWEST_MAPPED_BYTES = 32 << 10,
     GAP_BYTES = 4096, /* Reading through a shorter gap costs less than another call. */
     RUNS = 32,        /* Enough of the last axis to fill lines of the result. */
 };
@@ -35,6 +37,15 @@ static copy_status read_fully(int file, char *to, int64_t nbytes, int64_t offset
         if (got > 0) to += got, nbytes -= got, offset += got;
     }
     return COPY_DONE;
+}
+
+/* Fresh memory costs less to map in one call than a fault at a time. Older kernels refuse, harmlessly. */
+static void map_pages(char *start, int64_t nbytes) {
+#ifdef MADV_POPULATE_WRITE
+    if (nbytes < FEWEST_MAPPED_BYTES) return;
+    size_t before = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+    madvise(start - before, before + (size_t)nbytes, MADV_POPULATE_WRITE);
+#endif
 }
 
 /* Grows a box along the first `rank` axes while one read of at most `most` bytes can cover it. */
@@ -107,6 +118,7 @@ copy_status copy_read_box(const copy_reads *r, copy_job *job, int64_t box, char 
         span += travel;
         if (axis->source_stride < 0) below += travel;
     }
+    if (job->rank == 1) map_pages(job->result, job->axes[0].extent * job->result_size);
     if (r->direct) return read_fully(r->file, job->result, span, offset);
 
     copy_axis whole = {1, 0, 0}, *runs = r->in_runs ? &job->axes[job->rank - 1] : &whole;

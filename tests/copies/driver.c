@@ -54,6 +54,12 @@ static fenced fence(int64_t nbytes, bool at_end) {
 
 static void mark_pages(char *used, int64_t at, int rank, const int64_t *shape, const int64_t *strides,
                        int64_t size) {
+    /* Elements so close together leave no page out. */
+    for (; rank > 0 && shape[rank - 1] > 0 && llabs(strides[rank - 1]) <= page; rank--) {
+        int64_t travel = strides[rank - 1] * (shape[rank - 1] - 1);
+        if (travel < 0) at += travel;
+        size += llabs(travel);
+    }
     if (rank == 0) memset(used + at / page, 1, (at + size - 1) / page - at / page + 1);
     for (int64_t i = 0; rank > 0 && i < shape[0]; i++)
         mark_pages(used, at + i * strides[0], rank - 1, shape + 1, strides + 1, size);
@@ -63,7 +69,7 @@ static void protect(fenced memory, int rank, const int64_t *shape, const copy_so
     char *used = calloc(memory.length / page, 1);
     mark_pages(used, source->data - memory.start, rank, shape, source->strides, source->size);
     mprotect(memory.start + page, memory.length - 2 * page, PROT_READ);
-    for (int64_t i = 0; i < memory.length / page; i++)
+    for (int64_t i = 1; i < memory.length / page - 1; i++)
         if (!used[i]) mprotect(memory.start + i * page, page, PROT_NONE);
     free(used);
 }

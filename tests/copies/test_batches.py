@@ -296,3 +296,29 @@ def test_a_copy_and_a_place_are_checked():
 def test_a_bad_index_is_an_index_error(index):
     with pytest.raises(IndexError):
         sliced(bridge.zeros((2, 3), "float32"), index)
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_any_sources_are_stacked(kind, axis, rng, write):
+    arrays = [rng.integers(0, 99, (11, 6)).astype(dtype) for dtype in ("i2", "f4", "u4")]
+    sources = [SOURCES[kind](write, array) for array in arrays]
+
+    assert same(bridge.stack(sources, axis=axis, dtype="float32"), numpy.stack(arrays, axis, dtype="f4"))
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux's list of mappings")
+def test_each_result_of_a_file_frees_its_own_memory(write):
+    def is_mapped(address):
+        with open("/proc/self/maps") as mappings:
+            spans = [[int(end, 16) for end in line.split()[0].split("-")] for line in mappings]
+        return any(start <= address < end for start, end in spans)
+
+    array = numpy.arange(50_001, dtype="int32")
+    source = stored(write, array)
+    results = [copied(source) for _ in range(3)]
+    address = results[1].data_ptr
+    assert is_mapped(address)
+    del results[1]
+    assert not is_mapped(address)
+    assert all(same(result, array) for result in results)
