@@ -115,6 +115,12 @@ def composite_target(name: str, kind: str) -> SparseTarget | RaggedTarget | None
     return describe() if describe else None
 
 
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`torch.compile` would trace the NumPy calls in it, and fail, even where no tensor is PyTorch's."""
+    disable = getattr(sys.modules.get("torch._dynamo"), "disable", None)
+    return function if disable is None else disable(function)
+
+
 def dtype_of_arrow_type(data_type: object) -> DType:
     from bridge._ingest.arrow import element_type
 

@@ -1,8 +1,9 @@
 """Composites: sparse and ragged tensors, which are a few dense parts and a way to put them together.
 
-An adapter's `composites.py` reads its framework's object as a `Sparse` or a `Ragged`, and builds one from such
-a form. This package checks the form, rearranges what the target would misread, and gives each part to `to`.
-It names no framework, and reaches the adapters through `core/hooks.py`. Adapters import only these names.
+An adapter's `composites.py` reads its framework's object as a `Sparse` or a `Ragged`, and builds one from
+such a form. This package checks the form, rearranges what the target would misread, and gives each part to
+`to`. It names no framework, and reaches the adapters through `core/hooks.py`. Adapters import only the
+names below.
 """
 
 from bridge._convert.composites.conversion import convert, explain, take_apart

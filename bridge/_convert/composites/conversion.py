@@ -1,16 +1,17 @@
-"""`to` and `explain` for a composite: read it, fit it to the target, and treat each part as a dense tensor."""
+"""`to` and `explain` for a composite: read it, fit it to the target, and hand over each dense part."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from bridge._convert.composites import ragged, sparse
 from bridge._convert.composites.forms import Composite, Ragged, RaggedTarget, Sparse, SparseTarget
 from bridge._convert.composites.parts import Part
-from bridge._convert.composites.views import dtype_asked
-from bridge._convert.convert import to
+from bridge._convert.composites.ragged import arrange_ragged
+from bridge._convert.composites.sparse import arrange_sparse
+from bridge._convert.convert import to_at
 from bridge._convert.explain import explain as explain_dense
+from bridge._convert.request import dtype_asked
 from bridge._convert.target import Target
 from bridge.core import hooks
 from bridge.core.dtype import DType, dtype
@@ -26,7 +27,7 @@ from bridge.core.route import Route
 from bridge.core.tracking import record_copy
 
 Options = Mapping[str, Any]
-_REMEDIES = {"sparse": "Make it dense first", "ragged": "Pad its rows to one length first"}
+_REMEDIES = {"sparse": "Make it dense first", "ragged": "Its rows may differ in length, so pad them first"}
 
 
 def take_apart(obj: object) -> Composite | None:
@@ -42,24 +43,23 @@ class _Arranged(NamedTuple):
     limits: SparseTarget | RaggedTarget
     options: Options
     device: object
-    dtype: object
+    cast: DType | None  # For the values.
     is_own: bool
 
     def request(self, name: str, part: Part) -> tuple[Any, dict[str, Any]]:
-        """The arguments of `to` for one part."""
-        copy = self.options.get("copy")
-        if part.why_new:
-            if copy is not None and not copy:
-                raise copy_required(part.why_new)
-            copy = None
+        """The source and the options of `to` for one part."""
+        copy = self.options["copy"]
+        if part.why_new and copy is False:
+            raise copy_required(part.why_new)
         may_have_gaps = name.startswith("indices[") and getattr(self.limits, "coordinates", "") != "vectors"
+        # The target's own arrays know where they were placed.
         return part.source if self.is_own else part.tensor, {
-            "copy": copy,
+            "copy": None if part.why_new else copy,
             "device": self.device,
-            "stream": self.options.get("stream"),
-            "share_readonly": self.options.get("share_readonly", False),
-            "dtype": self.dtype if name == "values" else part.cast,
-            "order": self.options.get("order") if may_have_gaps else "C",
+            "stream": self.options["stream"],
+            "share_readonly": self.options["share_readonly"],
+            "dtype": self.cast if name == "values" else part.cast,
+            "order": self.options["order"] if may_have_gaps else "C",
         }
 
 
@@ -72,28 +72,28 @@ def _read(composite: Composite, obj: object) -> Sparse | Ragged:
         raise refused_by(obj, error) from error
 
 
-def _is_exact(element: DType) -> bool:
-    return "float" not in element.name and "complex" not in element.name
-
-
 def _held_by(limits: SparseTarget, wanted: DType, rule: object, name: str) -> DType:
     if limits.value_types is None or wanted.name in limits.value_types:
         return wanted
-    if isinstance(rule, str) and rule == "auto" and "float" in wanted.name:
+    if isinstance(rule, str) and "float" in wanted.name and rule == "auto":
         return dtype("float32")
     raise DTypeError(f"{name} has no sparse tensors of {wanted}. Cast the values with dtype=.")
 
 
-def _can_be_on(device: object, part: Part, target: Target) -> bool:
-    return explain_dense(part.tensor, target.name, device=device).action != "refuse"
+def _device_for(values: Part, target: Target) -> object:
+    """Where the values are, if the target can have them there, so that parts made on the host join them."""
+    device = values.tensor.device
+    if device == "cpu" or explain_dense(values.tensor, target, device=device).action == "refuse":
+        return None
+    return device
 
 
 def _arrange(composite: Composite, obj: object, target: Target, options: Options) -> _Arranged | None:
     """None if `obj` is the target's own, and all that was asked for already."""
     limits = hooks.frameworks().composite_target(target.name, composite.kind)
-    rule, device = options.get("dtype"), options.get("device")
+    rule, device = options["dtype"], options["device"]
     is_own = limits is not None and isinstance(obj, limits.native)
-    may_stay = is_own and not options.get("copy") and options.get("stream") is None
+    may_stay = is_own and not options["copy"] and options["stream"] is None
     if may_stay and rule is None and device is None:
         return None
     form = _read(composite, obj)
@@ -104,38 +104,39 @@ def _arrange(composite: Composite, obj: object, target: Target, options: Options
         )
     values: Part = form.values
     element = values.tensor.dtype
-    wanted = (
-        element if rule is None else dtype_asked(element, target, rule, bool(options.get("in_container")))
-    )
-    if may_stay and wanted == element:  # noqa: SIM102
-        if device is None or explain_dense(values.source, target.name, device=device).zero_copy:
-            return None
-    if wanted == element:
-        rule = None
+    wanted = dtype_asked(element, target, rule, options["in_container"])
+    may_stay = may_stay and wanted == element
+    if may_stay and (device is None or explain_dense(values.source, target, device=device).zero_copy):
+        return None
+    # A target that narrows the values unasked also checks that they fit, so that is left to it.
+    cast = None if wanted == dtype_asked(element, target, None, False) else wanted
     if isinstance(form, Ragged):
-        form = ragged.arrange(form, limits, target.name)
+        form = arrange_ragged(form, limits, target.name)
     else:
-        if (held := _held_by(limits, wanted, options.get("dtype"), target.name)) != wanted:
-            rule = wanted = held
-        sums_first = wanted != element and _is_exact(element)
-        form = sparse.arrange(form, limits, target.name, is_own=is_own, sums_first=sums_first)
-    home = values.tensor.device
-    if device is None and home != "cpu" and _can_be_on(home, values, target):
-        device = home  # Parts that were made on the host join the others.
-    return _Arranged(form, limits, options, device, rule, is_own)
+        if (held := _held_by(limits, wanted, rule, target.name)) != wanted:
+            cast = wanted = held
+        sums_first = wanted != element and "float" not in element.name and "complex" not in element.name
+        form = arrange_sparse(form, limits, target.name, is_own=is_own, sums_first=sums_first)
+    return _Arranged(
+        form, limits, options, _device_for(values, target) if device is None else device, cast, is_own
+    )
 
 
 def _arranged(composite: Composite, obj: object, target: Target, options: Options) -> _Arranged | None:
     try:
         return _arrange(composite, obj, target, options)
     except (DTypeError, LayoutError) as error:
-        if options.get("in_table"):
+        if options["in_table"]:
             passing_through(error)
         raise
 
 
 def convert(composite: Composite, obj: object, target: Target, options: Options, where: str) -> Any:
     """`options` are the keyword arguments of `to`, with `in_container` and `in_table`."""
+    return hooks.frameworks().uncompiled(_convert)(composite, obj, target, options, where)
+
+
+def _convert(composite: Composite, obj: object, target: Target, options: Options, where: str) -> Any:
     arranged = _arranged(composite, obj, target, options)
     if arranged is None:
         return obj
@@ -145,7 +146,7 @@ def convert(composite: Composite, obj: object, target: Target, options: Options,
             source, asked = arranged.request(name, part)
             if part.why_new:
                 record_copy(f"At {where}.{name}: {part.why_new}", part.tensor.nbytes)
-            return to(source, target.name, **asked)
+            return to_at(f"{where}.{name}", source, target, asked)
         except BridgeError as error:
             error.args = (f"In its {name}: {error}",)
             raise
@@ -156,6 +157,11 @@ def convert(composite: Composite, obj: object, target: Target, options: Options,
 
 def explain(composite: Composite, obj: object, target: Target, options: Options) -> Route:
     """It checks and rearranges the indices as `convert` does, since only they say what can be shared."""
+    route: Route = hooks.frameworks().uncompiled(_explain)(composite, obj, target, options)
+    return route
+
+
+def _explain(composite: Composite, obj: object, target: Target, options: Options) -> Route:
     arranged = _arranged(composite, obj, target, options)
     if arranged is None:
         return Route("share", f"it is {target.name}'s own tensor already")
@@ -164,7 +170,7 @@ def explain(composite: Composite, obj: object, target: Target, options: Options)
     def explain_part(name: str, part: Part) -> None:
         try:
             source, asked = arranged.request(name, part)
-            route = explain_dense(source, target.name, **asked)
+            route = explain_dense(source, target, **asked)
         except BridgeError as error:
             route = Route("refuse", str(error))
         if part.why_new and route.action != "refuse":

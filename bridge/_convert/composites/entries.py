@@ -1,7 +1,7 @@
 """A sparse tensor as a plain list of entries on the host, through which any format becomes any other.
 
-Nothing here writes to the source, or allocates in proportion to the dense size. The values stay where they are
-until entries are dropped or change places.
+Nothing here writes to the source, or allocates in proportion to the dense size. The values stay where they
+are until entries are dropped or change places.
 """
 
 from __future__ import annotations

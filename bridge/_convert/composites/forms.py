@@ -1,6 +1,6 @@
 """The two forms, and what an adapter says about its framework as a target of each.
 
-The parts of a form are `Part`s when an adapter reads it, and the target's own tensors when one builds from it.
+A form holds `Part`s when an adapter reads it, and the target's own tensors when one builds from it.
 """
 
 from __future__ import annotations
@@ -101,6 +101,7 @@ class SparseTarget(NamedTuple):
     coordinates: Literal["by entry", "by axis", "vectors", "strided vectors"]
     value_types: tuple[str, ...] | None = None  # If they are fewer than for its dense tensors.
     needs_canonical_coo: bool = False
+    needs_square_blocks: bool = False
     has_dense_axes: bool = False
     has_batch_axes: bool = False  # In its compressed formats.
 

@@ -18,7 +18,7 @@ def missing_rows(missing: int, count: int) -> LayoutError:
 
 
 def reach_of(offsets: Part) -> slice:
-    """What these offsets cover of the level below them. Faulty ones are found later, by `arrange`."""
+    """What these offsets cover of the level below them. Faulty ones are found when it is arranged."""
     if len(offsets.shape) != 1 or offsets.shape == (0,):
         raise LayoutError(f"The offsets of a ragged tensor cannot have shape {offsets.shape}.")
     first, last = (max(int(end), 0) for end in integers(offsets)[[0, -1]])
@@ -51,7 +51,7 @@ def _from_zero(part: Part, element: DType) -> Part:
     return Part(rebased, "the rows are a slice, and their offsets must start at zero")
 
 
-def arrange(ragged: Ragged, limits: RaggedTarget, name: str) -> Ragged:
+def arrange_ragged(ragged: Ragged, limits: RaggedTarget, name: str) -> Ragged:
     """The form from which the target `name` is to build, checked."""
     values, levels = ragged.values, list(ragged.offsets)
     counts = [level.shape[0] - 1 for level in levels] + [values.shape[0]]
@@ -60,8 +60,8 @@ def arrange(ragged: Ragged, limits: RaggedTarget, name: str) -> Ragged:
         shortest, longest = lengths.pop()
         if shortest != longest:
             raise LayoutError(
-                f"In {name} only axis 1 can be ragged, and the rows along axis {len(levels)} differ in length. "
-                "Pad them first."
+                f"In {name} only axis 1 can be ragged, and the rows along axis {len(levels)} differ in "
+                "length. Pad them first."
             )
         values = values.reshaped((levels.pop().shape[0] - 1, longest, *values.shape[1:]))
     element = INT32 if all(level.tensor.dtype == INT32 for level in levels) else INT64

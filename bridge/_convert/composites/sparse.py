@@ -17,6 +17,7 @@ _NEAREST: dict[Format, tuple[Format, ...]] = {
     "bsr": ("bsr", "csr"),
     "bsc": ("bsc", "bsr", "csc", "csr"),
 }
+_DISORDER = "the indices are unsorted or repeated"
 
 
 def _index_type(sparse: Sparse, format: Format, count: int, limits: SparseTarget, name: str) -> DType:
@@ -57,7 +58,7 @@ def _choose_format(sparse: Sparse, found: Findings, limits: SparseTarget, name: 
         return "coo", f"{name} has no dense axes in a sparse tensor"
     format: Format = next((each for each in _NEAREST[sparse.format] if each in limits.formats), "coo")
     if format != sparse.format:
-        return format, f"{name} has no {sparse.format.upper()} format, and takes {format.upper()}"
+        return format, f"{name} takes this {sparse.format.upper()} tensor only as {format.upper()}"
     return format, "the padding is left out" if found.has_unused else ""
 
 
@@ -98,7 +99,9 @@ def _entries_for(sparse: Sparse, found: Findings, format: Format, limits: Sparse
     return entries.transposed() if format in BY_COLUMN else entries
 
 
-def arrange(sparse: Sparse, limits: SparseTarget, name: str, *, is_own: bool, sums_first: bool) -> Sparse:
+def arrange_sparse(
+    sparse: Sparse, limits: SparseTarget, name: str, *, is_own: bool, sums_first: bool
+) -> Sparse:
     """The form from which the target `name` is to build, checked.
 
     `sums_first` says that the values will be cast in a way which would change the sum of duplicates.
@@ -108,6 +111,8 @@ def arrange(sparse: Sparse, limits: SparseTarget, name: str, *, is_own: bool, su
         return _with_indices_fitted(sparse, limits, name)  # It understands its own padding and batches.
     sparse = _without_slack(sparse)
     found = examine(sparse)
+    if limits.needs_square_blocks and len(set(sparse.block)) > 1 and not is_own:
+        limits = limits._replace(formats=tuple(each for each in limits.formats if each not in BLOCKED))
     format, why = _choose_format(sparse, found, limits, name)
     # Frameworks sort a compressed tensor in place, unasked, so the source's values cannot be shared either.
     is_unsettled = sparse.format != "coo" and not found.is_canonical and not sparse.is_padded
@@ -116,10 +121,10 @@ def arrange(sparse: Sparse, limits: SparseTarget, name: str, *, is_own: bool, su
         return _with_indices_fitted(sparse._replace(is_canonical=found.is_canonical), limits, name)
 
     entries = _entries_for(sparse, found, format, limits)
-    is_canonical = entries.is_canonical()
-    if is_unsettled or (must_sort and not is_canonical):
-        why = why or "the indices are unsorted or repeated"
-        entries, is_canonical = entries.summed(why), True
+    is_canonical = not is_unsettled and entries.is_canonical()
+    if must_sort and not is_canonical:
+        why_sorted = f"{name} needs the entries in another order" if found.is_canonical else _DISORDER
+        entries, is_canonical, why = entries.summed(why_sorted), True, why or why_sorted
     count = entries.values.shape[0]
     element = _index_type(sparse, format, count, limits, name)
     if format == "coo":

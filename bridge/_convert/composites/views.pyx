@@ -1,11 +1,8 @@
 """What a part needs from the core: views of a Tensor on any device, and its values on the host."""
 from libc.stdint cimport int64_t
 
-from bridge._convert.request cimport read_options, request_t, start_request, wanted_dtype
-from bridge._convert.target cimport Target
 from bridge.core.copies cimport copy_of
 from bridge.core.device cimport host, host_can_read
-from bridge.core.dtype cimport DType
 from bridge.core.tensor cimport PENDING, Tensor, derive, draft_t, is_c_order, set_strides, start_draft
 
 from bridge.core.errors import DTypeError
@@ -28,7 +25,7 @@ def on_host(Tensor tensor not None):
 
 
 def view_of(Tensor tensor not None, shape, strides, int64_t start):
-    """Some of a tensor that is in memory, from `start` elements after its first. The caller keeps inside it."""
+    """Some of a tensor that is in memory, from `start` elements after its first. This is unchecked."""
     cdef draft_t draft
     if tensor.element.width % 8:
         raise DTypeError(f"Packed {tensor.element} values cannot be sliced. Cast them first.")
@@ -38,11 +35,3 @@ def view_of(Tensor tensor not None, shape, strides, int64_t start):
     if 0 not in shape:
         draft.dl.data = <char *>draft.dl.data + start * (tensor.element.width >> 3)
     return derive(tensor, &draft.dl, tensor.element)
-
-
-def dtype_asked(DType element, Target target, dtype, bint in_container):
-    cdef request_t request
-    start_request(&request, -1, False, None)
-    _borrowed = read_options(&request, target, target.name, None, dtype, None)
-    request.in_container = in_container
-    return wanted_dtype(element, target, &request)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import cupy
 import cupyx.scipy.sparse
 
 from bridge._convert.composites import INT32, INT64, Composite, Sparse, SparseTarget
@@ -26,7 +27,7 @@ def _index_types(_format: str, shape: tuple[int, ...]) -> tuple[DType, ...]:
 def _build(sparse: Sparse) -> Any:
     kind = getattr(cupyx.scipy.sparse, f"{sparse.format}_{'array' if _HAS_ARRAYS else 'matrix'}")
     parts = (sparse.values, sparse.indices, sparse.offsets)
-    with sparse.values.device:
+    with cupy.cuda.Device(sparse.values.data.device_id):
         array = kind(parts[:2] if sparse.format == "coo" else parts, shape=sparse.shape)
     array.has_canonical_format = sparse.is_canonical
     return array

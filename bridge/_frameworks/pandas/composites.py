@@ -8,7 +8,7 @@ import numpy
 import pandas
 
 from bridge._convert.composites import Composite, Part, Ragged, missing_rows, offsets_of
-from bridge.core.errors import LayoutError
+from bridge.core.errors import DTypeError, LayoutError
 
 _ROWS = (list, tuple, numpy.ndarray)
 _WHY_NEW = "each row of the pandas column is an object of its own"
@@ -41,14 +41,16 @@ def _values_in(items: Iterable[Any], depth: int) -> Iterator[Any]:
 
 def _are_alike(rows: list[Any]) -> bool:
     """Whether they are plain arrays that differ only in their first axis."""
-    if not all(type(row) is numpy.ndarray for row in rows):
+    if not all(type(row) is numpy.ndarray and not row.dtype.hasobject for row in rows):
         return False
-    kinds = {(row.dtype, row.shape[1:]) for row in rows}
-    return len(kinds) == 1 and not rows[0].dtype.hasobject
+    if len(kinds := {row.dtype.newbyteorder("=") for row in rows}) > 1:
+        raise DTypeError(f"The rows of the column differ in dtype: {', '.join(sorted(map(str, kinds)))}.")
+    return len({row.shape[1:] for row in rows}) == 1
 
 
 def _read_objects(column: Any) -> Ragged:
-    items, levels = list(column), []
+    items = list(column)
+    levels: list[Part] = []
     while isinstance(_first_present(items), _ROWS):
         if len(levels) == _DEEPEST_LISTS:
             raise LayoutError(f"Lists are nested more than {_DEEPEST_LISTS} deep.")
@@ -58,7 +60,7 @@ def _read_objects(column: Any) -> Ragged:
             raise LayoutError("The column holds both lists and other objects.")
         levels.append(offsets_of(list(map(len, items)), _WHY_NEW))
         # An empty row says nothing of the dtype, and would often make it float64.
-        filled = [row for row in items if len(row)] or items
+        filled = [row for row in items if len(row)] or items[:1]
         if _are_alike(filled):
             return Ragged(Part(numpy.concatenate(filled), _WHY_NEW), tuple(levels))
         items = list(itertools.chain.from_iterable(filled))

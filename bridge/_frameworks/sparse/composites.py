@@ -11,7 +11,7 @@ from bridge.core.errors import LayoutError
 def _read(array: Any) -> Sparse:
     if array.fill_value != 0:
         raise LayoutError(
-            f"The sparse array has a fill value of {array.fill_value}, and other frameworks fill only with zero."
+            f"The sparse array has a fill value of {array.fill_value}, but targets fill only with zero."
         )
     shape = tuple(map(int, array.shape))
     if isinstance(array, sparse.COO):

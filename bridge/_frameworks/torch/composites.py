@@ -91,6 +91,7 @@ def sparse_target() -> SparseTarget:
         formats=tuple(_FORMATS.values()),
         index_types=_index_types,
         coordinates="by axis",
+        needs_square_blocks=True,  # It holds others, but cannot multiply them.
         has_dense_axes=True,
         has_batch_axes=True,
     )
