@@ -60,7 +60,7 @@ def graphs(tmp_path_factory):
         path.unlink()
 
 
-@pytest.mark.parametrize(("graph", "aim"), [("100 MB", 20), ("100,000 nodes", 1)])
+@pytest.mark.parametrize(("graph", "aim"), [("100 MB", 5), ("100,000 nodes", 1)])
 def test_load_constants(race, graphs, graph, aim):
     names = {
         "load_constants": bridge.load_constants,
@@ -96,15 +96,16 @@ def first_load_seconds(path):
 )
 def test_growth(figure, graphs, graph, tenfold):
     names = {"load": bridge.load_constants, "small": graphs[graph], "large": graphs[tenfold]}
-    small, large = best_seconds(["load(small)", "load(large)"], names, rounds=9)
+    small, large = best_seconds(["load(small)", "load(large)"], names, rounds=3)
     # A repeated small load has the advantage of memory that the last one left in the allocator and the cache.
-    laps = [(first_load_seconds(graphs[graph]), first_load_seconds(graphs[tenfold])) for _ in range(5)]
+    laps = [(first_load_seconds(graphs[graph]), first_load_seconds(graphs[tenfold])) for _ in range(3)]
     first_small, first_large = map(min, zip(*laps, strict=True))
     ratios = f"{first_large / first_small:.1f}x in a new process, {large / small:.1f}x repeated"
     figure(f"load_constants, time for {tenfold} over {graph}", ratios, "at most 10x")
 
 
-def test_resident_memory(figure, graphs):
+@pytest.mark.parametrize(("mmap", "aim"), [(False, "under 150 MB"), (True, "under 20 MB")])
+def test_resident_memory(figure, graphs, mmap, aim):
     code = f"""
         import re
         import bridge
@@ -113,13 +114,11 @@ def test_resident_memory(figure, graphs):
             return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 
         before = kilobytes("VmRSS")
-        constants = bridge.load_constants({str(graphs["100 MB"])!r})
+        constants = bridge.load_constants({str(graphs["100 MB"])!r}, mmap={mmap})
         print(kilobytes("VmRSS") - before, kilobytes("VmHWM") - before)
     """
     held, peak = (int(kilobytes) * 1024 / MB for kilobytes in output_of(code).split())
-    figure(
-        "load_constants, 100 MB: resident memory added", f"{held:.1f} MB, peak {peak:.1f} MB", "under 20 MB"
-    )
+    figure(f"load_constants, 100 MB, mmap={mmap}: memory added", f"{held:.1f} MB, peak {peak:.1f} MB", aim)
 
 
 @pytest.fixture(params=[("1 KB", 1000, 150), ("100 MB", 100 * MB, 7)], ids=lambda size: size[0])

@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -54,7 +54,11 @@ class Draft:
         self._nameless = _open_nameless(folder) if may_be_nameless else None
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[io.BufferedWriter]:
+    def writing(self, fewest_bytes: int = 0) -> Iterator[BinaryIO]:
+        if sys.platform == "linux" and self._nameless is not None and fewest_bytes >= _WRITE_BACK_BYTES:
+            # Writing into reserved room is faster. Other file systems may reserve it by writing to it.
+            with contextlib.suppress(OSError):
+                os.posix_fallocate(self._nameless, 0, fewest_bytes)
         raw = (
             _EagerFile(self._path, "x") if self._nameless is None else _EagerFile(self._nameless, "w", False)
         )

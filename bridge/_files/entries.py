@@ -12,7 +12,7 @@ import numpy
 from bridge._convert.convert import as_tensor
 from bridge._files.access import Decoded, File, Span
 from bridge._files.reporting import naming
-from bridge._files.views import reach_in, view_in
+from bridge._files.views import Layout, nbytes_in, view_in
 from bridge.core.allocate import empty
 from bridge.core.copies import copied
 from bridge.core.dtype import DType, dtype
@@ -31,33 +31,10 @@ _BYTES_COMPUTED_AT_ONCE = 8 << 20
 _COMPLEX_CODES = (dtype("complex64").code, dtype("bcomplex32").code)
 
 
-class Stored:
-    """A tensor that lies in a storage. Strides count elements, and the offset counts bytes."""
+class Stored(Layout):
+    """A tensor that lies in a storage."""
 
-    __slots__ = (
-        "big_endian",
-        "dtype",
-        "end",
-        "nbytes",
-        "offset",
-        "shape",
-        "start",
-        "storage",
-        "strides",
-    )
-
-    def __init__(
-        self,
-        storage: Span | Decoded,
-        dtype: DType,
-        shape: Sequence[int],
-        strides: Sequence[int] | None = None,
-        offset: int = 0,
-        big_endian: bool = False,
-    ) -> None:
-        self.nbytes, self.start, self.end = reach_in(storage.nbytes, dtype, shape, strides, offset)
-        self.storage, self.dtype, self.shape, self.strides = storage, dtype, tuple(shape), strides
-        self.offset, self.big_endian = offset, big_endian and dtype.bits > 8
+    __slots__ = ()
 
     def pending(self, file: File | None = None, name: str | None = None) -> Tensor:
         """A Tensor that reads the values when it is copied. `file` and `name` are for errors."""
@@ -80,7 +57,7 @@ class Stored:
             self.shape,
             self.strides,
             "big" if self.big_endian else "little",
-            tuple(span.checksum) if span.checksum and self.end - self.start == span.nbytes else None,
+            span.checksum[:] if span.checksum and self.end - self.start == span.nbytes else None,
             name,
         )
 
@@ -97,8 +74,7 @@ class Stored:
         ).copy()
 
     def identity(self) -> tuple[object, ...]:
-        strides = None if self.strides is None else tuple(self.strides)
-        return self.storage, self.dtype, self.shape, strides, self.offset, self.big_endian
+        return self.storage, self.dtype, self.shape, self.strides, self.offset, self.big_endian
 
     def is_dense_alone(self) -> bool:
         """Whether reading it by itself, in C order, expands no broadcast and skips no checksum."""
@@ -130,7 +106,7 @@ class Computed:
     def __init__(
         self, dtype: DType, shape: Sequence[int], compute: Callable[..., Any], by_rows: bool = False
     ) -> None:
-        self.nbytes = reach_in(1 << 62, dtype, shape, None, 0)[0]
+        self.nbytes = nbytes_in(dtype, shape)
         self.dtype, self.shape, self._compute, self._by_rows = dtype, tuple(shape), compute, by_rows
 
     def pending(self, file: File | None = None, name: str | None = None) -> Tensor:
@@ -213,6 +189,8 @@ class Contents:
     refused: dict[str, str] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # Whether the format has made sure that no two storages overlap.
+    is_checked: bool = False
     # What the format calls its entries.
     kind: str = "tensors"
     # TensorFlow's graph, whose constants and inputs the commands give too.

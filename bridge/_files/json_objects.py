@@ -11,12 +11,20 @@ from bridge.core.errors import FormatError
 LONGEST_JSON = 100_000_000  # The limit that safetensors sets.
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {quoted(key)} comes twice")
-    return members
+
+
+def _parsed(text: bytes) -> object:
+    parsed = json.loads(text)
+    # Each key has a colon, so if these keys account for every colon, none was lost to a repeat.
+    if isinstance(parsed, dict):
+        keys = len(parsed) + sum([len(value) for value in parsed.values() if type(value) is dict])
+        if keys != text.count(b":"):
+            json.loads(text, object_pairs_hook=_refuse_repeats)
+    return parsed
 
 
 def json_object(file: File, offset: int, nbytes: int, what: str) -> dict[str, Any]:
@@ -26,7 +34,7 @@ def json_object(file: File, offset: int, nbytes: int, what: str) -> dict[str, An
         raise truncated(f"its {what}", offset + nbytes, file.size)
     text = file.read(offset, nbytes)
     try:
-        parsed = json.loads(text, object_pairs_hook=_without_repeats)
+        parsed = _parsed(text)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"The {what} is not valid JSON, or is truncated: {error}.") from None
     if not isinstance(parsed, dict):

@@ -8,7 +8,7 @@ import numpy
 
 from bridge._files.access import File, Span
 from bridge._files.entries import BYTE, Stored, has_checksum
-from bridge._files.models import Model
+from bridge._files.models import Model, collector_paused
 from bridge._files.reporting import naming, warn
 from bridge._files.views import view_in
 from bridge.core.batch import Copy, plan_copy, run_copies
@@ -71,8 +71,7 @@ class _Reader:
         return {name: view.view_in(memory, start) for name, view in views.items()}
 
 
-def read_entries(model: Model, mmap: bool, device: object = None) -> dict[str, Any]:
-    reader = _Reader(model, mmap, Device("cpu" if device is None else device))
+def _planned(model: Model, reader: _Reader) -> dict[str, Any]:
     values: dict[str, Any] = dict(model.contents.entries)
     by_storage: dict[tuple[object, tuple[DType, int] | None], dict[str, Stored]] = defaultdict(dict)
     computed: dict[object, Tensor] = {}
@@ -89,6 +88,13 @@ def read_entries(model: Model, mmap: bool, device: object = None) -> dict[str, A
             values[name] = computed[entry]
     for views in by_storage.values():
         values.update(reader.views_of(views))
+    return values
+
+
+def read_entries(model: Model, mmap: bool, device: object = None) -> dict[str, Any]:
+    reader = _Reader(model, mmap, Device("cpu" if device is None else device))
+    with collector_paused():
+        values = _planned(model, reader)
     run_copies(reader.copies)
     return values
 

@@ -1,14 +1,29 @@
 """A model's open files and their contents, on which `open`, `load` and the commands all build."""
 
+import gc
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from bridge._files.access import File, OpenFiles, Span, check_ranges
 from bridge._files.entries import Contents, Stored
 from bridge._files.folders import file_for, other_weights
 from bridge._files.registry import read_contents
 from bridge._files.reporting import error_in, listed, naming, with_reasons
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Listing makes many objects and no garbage. The collector's passes would double its time."""
+    was_enabled = gc.isenabled()
+    try:
+        if was_enabled:
+            gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _check_spans(contents: Contents) -> None:
@@ -34,9 +49,10 @@ class Model:
         self._files = files = OpenFiles(verify)
         try:
             self.file = files.open(file_for(path, self._notes))
-            with naming(self.file.path):
+            with naming(self.file.path), collector_paused():
                 self.contents = read(self.file)
-            _check_spans(self.contents)
+                if not self.contents.is_checked:
+                    _check_spans(self.contents)
             is_in_folder = self.file.path.startswith(os.path.join(path, ""))
             if is_in_folder and (others := other_weights(path, self.file.path, files.by_path)):
                 self._notes.append(f"Read this, and not the folder's other weights: {listed(others)}.")

@@ -163,7 +163,7 @@ class Plan:
             )
         with drafts_in(target.parent, len(shards)) as drafts:
             for draft, shard in zip(drafts, shards, strict=True):
-                with draft.writing() as file:
+                with draft.writing(sum(tensor.nbytes for tensor in shard.values())) as file:
                     self.writer.write(file, shard, metadata)
             if len(shards) == 1:
                 replace_with_file(self.path, drafts[0], target)

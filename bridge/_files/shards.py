@@ -31,7 +31,7 @@ def read(file: File) -> Contents:
         raise FormatError("The set was replaced while it was being opened. Open it again.")
     shards = {shard: _read_shard(shard) for shard in dict.fromkeys(files.values())}
 
-    whole = Contents()
+    whole = Contents(is_checked=all(contents.is_checked for contents in shards.values()))
     for shard, contents in shards.items():
         whole.metadata = contents.metadata | whole.metadata
         if unlisted := [name for name in (*contents.entries, *contents.refused) if name not in shard_of]:

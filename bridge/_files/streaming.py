@@ -14,7 +14,7 @@ from bridge.core.dtype import DType, dtype
 from bridge.core.parts import parts_of, place_for
 from bridge.core.tensor import Tensor
 
-PIECE_BYTES = 8 << 20
+PIECE_BYTES = 16 << 20
 
 
 class Streamer:

@@ -11,7 +11,9 @@ from bridge.core.tensor cimport (
 from bridge.core.errors import FormatError, LayoutError
 
 
-cdef int lay_out(draft_t *draft, layout_reach *reach, DType element, shape, strides, offset, nbytes) except -1:
+cdef int lay_out(
+    draft_t *draft, layout_reach *reach, DType element, shape, strides, offset, nbytes
+) except -1:
     try:
         start_draft(draft, shape, host())
         if strides is not None:
@@ -22,20 +24,39 @@ cdef int lay_out(draft_t *draft, layout_reach *reach, DType element, shape, stri
     if reach.size and not reach.before <= offset <= nbytes - reach.after:
         stepping = "" if strides is None else f" with strides {tuple(strides)}"
         raise FormatError(
-            f"Its {nbytes} bytes do not hold shape {tuple(shape)} of {element}{stepping}, which reaches bytes "
-            f"{offset - reach.before} to {offset + reach.after}."
+            f"Its {nbytes} bytes do not hold shape {tuple(shape)} of {element}{stepping}, which reaches "
+            f"bytes {offset - reach.before} to {offset + reach.after}."
         )
     return 0
 
 
-def reach_in(nbytes, DType element not None, shape, strides, offset, /):
-    """The bytes that a layout's values take in C order, then where they start and end in the storage."""
+cdef class Layout:
+    """Where a tensor lies in a storage. Strides count elements, and the other numbers count bytes."""
+
+    cdef readonly object storage, offset
+    cdef readonly DType dtype
+    cdef readonly tuple shape, strides
+    cdef readonly bint big_endian
+    cdef readonly int64_t nbytes  # Of its values in C order.
+    cdef readonly int64_t start, end  # The bytes that it reaches.
+
+    def __init__(self, storage, DType dtype not None, shape, strides=None, offset=0, bint big_endian=False):
+        cdef draft_t draft
+        cdef layout_reach reach
+        lay_out(&draft, &reach, dtype, shape, strides, offset, storage.nbytes)
+        self.storage, self.dtype, self.shape, self.offset = storage, dtype, tuple(shape), offset
+        self.strides = None if strides is None else tuple(strides)
+        self.big_endian = big_endian and dtype.dl.bits > 8
+        if reach.size:
+            self.nbytes = (reach.size * dtype.width + 7) >> 3
+            self.start, self.end = <int64_t>offset - reach.before, <int64_t>offset + reach.after
+
+
+def nbytes_in(DType element not None, shape, /):
     cdef draft_t draft
     cdef layout_reach reach
-    lay_out(&draft, &reach, element, shape, strides, offset, nbytes)
-    if reach.size == 0:
-        return 0, 0, 0
-    return (reach.size * element.width + 7) >> 3, offset - reach.before, offset + reach.after
+    lay_out(&draft, &reach, element, shape, None, 0, 1 << 62)
+    return (reach.size * element.width + 7) >> 3
 
 
 def view_in(Tensor memory not None, DType element not None, shape, strides, offset, bint readonly, /):
@@ -58,3 +79,7 @@ def bytes_in_place(Tensor tensor not None, /):
     if tensor.element.dl.bits < 8 or not is_c_order(tensor):  # A copy clears the bits beside narrow values.
         return None
     return view_in(tensor, as_dtype("uint8"), (nbytes_of(tensor),), None, 0, True)
+
+
+def reach_in(_nbytes, element, shape, _strides, _offset, /):
+    return (nbytes_in(element, shape),)

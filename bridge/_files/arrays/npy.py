@@ -11,7 +11,7 @@ from numpy.lib.format import read_array_header_1_0, read_array_header_2_0, read_
 from bridge._files.access import Decoded, File, Span, truncated
 from bridge._files.entries import Contents, Listed, Stored
 from bridge._files.reporting import quoted
-from bridge._files.views import reach_in
+from bridge._files.views import nbytes_in
 from bridge.core.dtype import dtype
 from bridge.core.errors import DTypeError, FormatError
 
@@ -50,7 +50,7 @@ def parse_header(start: bytes) -> Header:
 
 
 def _strings(header: Header, storage: Span | Decoded) -> Listed:
-    reach_in(1 << 62, dtype("uint8"), header.shape, None, 0)
+    nbytes_in(dtype("uint8"), header.shape)  # It refuses an invalid shape.
     data = bytearray(storage.read())
     if isinstance(storage, Span):
         storage.check(data)

@@ -1,1 +1,1 @@
-"""Private. TensorFlow's checkpoints, which it calls tensor bundles: an index, and shards of raw bytes."""
+"""TensorFlow's checkpoints, which it calls tensor bundles: an index, and shards of raw bytes."""

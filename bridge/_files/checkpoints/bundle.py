@@ -131,7 +131,8 @@ class _Bundle:
             )
 
     def contents(self) -> Contents:
-        contents, no_weights = Contents(kind="variables"), {}
+        contents = Contents(is_checked=True, kind="variables")
+        no_weights: dict[str, str] = {}
         keys = {record.name for record in self._variables}
         for record in self._variables:
             name = record.name.removesuffix(_VALUE_SUFFIX)

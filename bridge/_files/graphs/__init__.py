@@ -1,1 +1,1 @@
-"""Private. TensorFlow's graphs, TensorProtos and specs, without TensorFlow."""
+"""TensorFlow's graphs and TensorProtos, read and written without TensorFlow."""

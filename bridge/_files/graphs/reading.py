@@ -44,7 +44,7 @@ class GraphFile:
         graphs = list(islice(binary_graphs(self._mapping), _MOST_META_GRAPHS + 1))
         self._is_text = not graphs
         if self._is_text:
-            graphs = list(islice(text_graphs(self._file, self._notes.append), _MOST_META_GRAPHS + 1))
+            graphs = list(islice(text_graphs(self._file), _MOST_META_GRAPHS + 1))
         if not graphs:
             refuse_other_format(self._file.start)
             raise FormatError(
@@ -98,7 +98,7 @@ def read(file: File) -> Contents:
     notes: list[str] = []
     graph = GraphFile(file, notes, _OTHER_FORMATS)
     if not (variables := graph.variable_names()):
-        return Contents(graph.constants(), notes=notes, kind="constants", graph=graph)
+        return Contents(graph.constants(), notes=notes, is_checked=True, kind="constants", graph=graph)
 
     from bridge._files.checkpoints import bundle, locating
 
@@ -106,7 +106,9 @@ def read(file: File) -> Contents:
         index = locating.index_beside(file, notes)
     except FormatError as error:
         missing = f"The graph has variables ({listed(variables)}). {error}"
-        return Contents(graph.constants(), notes=notes, kind="constants", graph=graph, missing=missing)
+        return Contents(
+            graph.constants(), notes=notes, is_checked=True, kind="constants", graph=graph, missing=missing
+        )
     contents = bundle.read(file.files.open(index))
     notes += contents.notes
     return replace(contents, notes=notes, graph=graph)

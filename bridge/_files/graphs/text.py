@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from bridge._files.graphs.wire import DEEPEST_NESTING
@@ -51,10 +51,10 @@ def _with_short_strings(line: str) -> str:
     return "".join([*pieces, line[cut:]])
 
 
-def _watched(lines: Iterable[str], note: Callable[[str], None]) -> Iterator[str]:
+def _watched(lines: Iterable[str]) -> Iterator[str]:
     """Does two things that protobuf's parser does not, on the way to it.
 
-    It limits the nesting, and tells of a skipped field inside a tensor, where a misspelling gives zeros.
+    It limits the nesting, and refuses an unknown field inside a tensor, where a misspelling would give zeros.
     """
     from bridge._files.graphs.schema import message_class
 
@@ -78,15 +78,16 @@ def _watched(lines: Iterable[str], note: Callable[[str], None]) -> Iterator[str]
             elif closing:
                 del enclosing[-1:]
             elif name and enclosing and (known := enclosing[-1]) and name not in known:
-                note(f"line {number}: Skipped the unknown field {quoted(name)} of a tensor or its shape.")
-                known.add(name)
+                raise FormatError(
+                    f"line {number}: A tensor or its shape has the unknown field {quoted(name)}."
+                )
             field = name
         yield line
     if enclosing:
         raise FormatError(f"The text is truncated: it ends on line {number}, inside a message.")
 
 
-def text_graphs(file: File, note: Callable[[str], None]) -> Iterator[tuple[list[str], Buffer]]:
+def text_graphs(file: File) -> Iterator[tuple[list[str], Buffer]]:
     """Yields the tags and the bytes of each GraphDef, which are none if this is some other format."""
     if not re.match(_FIRST_FIELD, file.read(0, min(file.size, _LONGEST_PREAMBLE))):
         return
@@ -95,7 +96,7 @@ def text_graphs(file: File, note: Callable[[str], None]) -> Iterator[tuple[list[
     message = message_class("TextFile")()
     parse_lines = text_format.ParseLines  # type: ignore[attr-defined]  # Public, but missing from the stubs.
     try:
-        parse_lines(_watched(_lines_of(file), note), message, allow_unknown_field=True)
+        parse_lines(_watched(_lines_of(file)), message, allow_unknown_field=True)
     except text_format.ParseError as error:
         # The message quotes the whole line, which may be a whole tensor, before it gives the cause.
         cause = re.sub(r"(?s)^\d+:\d+ : ('.*': )?", "", str(error))

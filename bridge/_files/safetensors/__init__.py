@@ -1,1 +1,1 @@
-"""Private. The safetensors format: the length of a JSON header, that header, and the tensors' bytes."""
+"""The safetensors format: the length of a JSON header, that header, and the tensors' bytes."""

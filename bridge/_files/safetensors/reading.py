@@ -14,4 +14,4 @@ def read(file: File) -> Contents:
     metadata = header.pop(METADATA, None) or {}
     if not isinstance(metadata, dict):
         raise FormatError(f"The header's {METADATA} is not a JSON object.")
-    return Contents(entries_of(header, file, LENGTH_BYTES + length), metadata=metadata)
+    return Contents(entries_of(header, file, LENGTH_BYTES + length), metadata=metadata, is_checked=True)

@@ -74,9 +74,9 @@ def test_an_empty_graph_has_no_constants(saved):
     assert load_constants(saved("versions { producer: 27 }")) == {}
 
 
-def test_a_misspelt_field_of_a_tensor_is_skipped_aloud(saved):
-    with pytest.warns(UserWarning, match="line 20: Skipped the unknown field 'flaot_val'"):
-        assert numpy.asarray(load_constants(saved(CLEAN.replace("float_val", "flaot_val")))["f/é"]) == 0
+def test_a_misspelt_field_of_a_tensor_is_refused(saved):
+    with pytest.raises(FormatError, match=r"line 20: .* the unknown field 'flaot_val'"):
+        load_constants(saved(CLEAN.replace("float_val", "flaot_val")))
 
 
 @pytest.mark.parametrize("quote", "\"'")
