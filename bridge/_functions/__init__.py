@@ -1,5 +1,6 @@
-"""Calls and gradients across frameworks. Nothing here names one."""
+"""`function`, with its arguments and results. It names no framework, and imports `_frameworks` and below."""
 
-from bridge._functions.decorator import function
+from bridge._functions.decorator import Bridged, function
 
-__all__ = ["function"]
+# Pickles of decorated functions name `Bridged` here.
+__all__ = ["Bridged", "function"]

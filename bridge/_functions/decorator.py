@@ -1,22 +1,21 @@
 """`function`: works out who is calling, and hands that framework the call."""
 
 import functools
+import inspect
+import sys
 import uuid
 from collections.abc import Callable
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 from bridge._convert.convert import as_tensor, to
 from bridge._frameworks import autodiff, canonical_name, target_for
 from bridge._frameworks.autodiff import compiler_reading_us
-from bridge._functions.handwritten import Vjp
-from bridge._functions.operations import Call
-from bridge._functions.program import NO_TARGET, Program, is_tensor, owner_of
-from bridge._functions.results import Out, checked_specs
-from bridge._functions.templates import fill, take_apart
+from bridge._functions.call import Call, Out, Vjp, checked_specs
+from bridge._functions.templates import NO_TARGET, fill, is_tensor, owner_of, take_apart
 
 
-class Bridged:
+class _Dispatcher:
     def __init__(self, written: Callable[..., Any], framework: str, out: Out | None, vjp: Vjp | None) -> None:
         self.written, self.framework, self.out, self.vjp = written, framework, out, vjp
         self.name: str = getattr(written, "__name__", type(written).__name__)
@@ -53,19 +52,56 @@ class Bridged:
                 items = [received[slot] if slot in received else next(own) for slot in range(len(owners))]
                 args, kwargs = fill(template, items)
             return self.written(*args, **kwargs)
-        program = Program(self.written, self.name, self.callee, template, constants)
-        call = Call(program, len(tensors), self.out, self.vjp)
+        call = Call(self, template, constants)
         if (differentiably := autodiff.caller_for(caller)) is not None:
+            self.callee.prepare(call, tensors)
             results = differentiably(call, tensors)
         else:
-            results = self.run_plainly(call, tensors, caller)
-        return fill(program.result_template, results)
+            found = map(as_tensor, call.run(list(map(as_tensor, tensors)), self.callee.receive))
+            results = [x.copy() if caller == NO_TARGET else to(x, caller, copy=True) for x in found]
+        return fill(call.result_template, results)
 
-    def run_plainly(self, call: Call, tensors: list[Any], caller: str) -> list[Any]:
-        results = call.run([as_tensor(tensor) for tensor in tensors], self.callee.receive)
-        if caller == NO_TARGET:
-            return [as_tensor(result, copy=True) for result in results]
-        return [to(as_tensor(result), caller, copy=True) for result in results]
+
+def _wrapper(written: Callable[..., Any], name: str, out: Out | None, vjp: Vjp | None) -> Callable[..., Any]:
+    dispatch, key = _Dispatcher(written, name, out, vjp), uuid.uuid4().hex
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        compiler = compiler_reading_us()
+        if compiler is None:
+            return dispatch(args, kwargs)
+        return written(*args, **kwargs) if name == compiler.FRAMEWORK else compiler.call(key, args, kwargs)
+
+    autodiff.functions[key] = dispatch
+    return autodiff.prepare_for_compilers(functools.update_wrapper(call, written, updated=()))
+
+
+def _named_like(function: Any) -> Any:
+    """What pickle would find under that function's name."""
+    path = getattr(function, "__qualname__", "").split(".")
+    return functools.reduce(
+        lambda at, name: getattr(at, name, None), path, sys.modules.get(function.__module__)
+    )
+
+
+class Bridged:
+    """The wrapper of something that keeps its name, or has none. A plain function could not be pickled."""
+
+    __module__ = "bridge._functions"
+
+    def __init__(self, *parts: Any) -> None:
+        self._parts, self._call = parts, _wrapper(*parts)
+        functools.update_wrapper(self, self._call)
+        del self.__wrapped__  # type: ignore[attr-defined]
+        self.__signature__ = inspect.signature(self._call)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __get__(self, instance: object, _owner: object = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return vars(self)["__qualname__"] if _named_like(self) is self else (Bridged, self._parts)
 
 
 def function(
@@ -114,17 +150,8 @@ def function(
     def decorate(written: Callable[..., Any]) -> Callable[..., Any]:
         if not callable(written):
             raise TypeError(f"bridge.function decorates a function or a module, not {written!r}.")
-        bridged, key = Bridged(written, name, out, vjp), uuid.uuid4().hex
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            compiler = compiler_reading_us()
-            if compiler is None:
-                return bridged(args, kwargs)
-            return (
-                written(*args, **kwargs) if name == compiler.FRAMEWORK else compiler.call(key, args, kwargs)
-            )
-
-        autodiff.functions[key] = bridged
-        return autodiff.prepare_for_compilers(functools.update_wrapper(call, written, updated=()))
+        inner = inspect.unwrap(written)
+        takes_its_name = inspect.isfunction(inner) and inspect.unwrap(_named_like(inner)) is not inner
+        return _wrapper(written, name, out, vjp) if takes_its_name else Bridged(written, name, out, vjp)
 
     return decorate

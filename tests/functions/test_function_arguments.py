@@ -2,7 +2,10 @@
 
 import collections
 import dataclasses
+import functools
 import inspect
+import io
+import operator
 import pickle
 
 import jax
@@ -163,6 +166,28 @@ def test_it_keeps_its_name_documentation_and_signature_and_can_be_pickled():
     assert (documented.__name__, documented.__doc__) == ("documented", "Scales.")
     assert str(inspect.signature(documented)) == "(x, scale=2)"
     assert pickle.loads(pickle.dumps(documented)) is documented
+
+
+def doubled(x):
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    "written",
+    [doubled, documented, functools.partial(operator.mul, 2)],
+    ids=["function", "wrapper", "partial"],
+)
+def test_a_model_that_holds_a_wrapper_can_be_saved(written):
+    model, file = torch.nn.Identity(), io.BytesIO()
+    model.double_it = bridge.function("jax")(written)
+    torch.save(model, file)
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert TORCH.gradients(loaded.double_it, torch.ones(()))[0] == 2
+
+
+def test_a_decorated_module_is_pickled_with_its_weights():
+    foreign, x = bridge.function("torch")(torch.nn.Linear(2, 2)), jnp.ones(2)
+    assert_close(jax.jit(pickle.loads(pickle.dumps(foreign)))(x), foreign(x))
 
 
 def test_two_callers_with_gradients_are_refused():

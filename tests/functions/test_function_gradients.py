@@ -251,17 +251,41 @@ def test_a_second_derivative_of_a_handwritten_gradient_raises(caller):
         second_derivative(caller, foreign, caller.tensor(sample(3)))
 
 
-def test_an_operation_that_pytorch_differentiates_only_once_raises():
+def square_with(backward):
     class Square(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            ctx.save_for_backward(x)
-            return x * x
+        generate_vmap_rule = True
+        forward = staticmethod(lambda x: x * x)
+        setup_context = staticmethod(lambda ctx, inputs, _: ctx.save_for_backward(*inputs))
 
-        @staticmethod
-        @torch.autograd.function.once_differentiable
-        def backward(ctx, gradient):
-            return 2 * gradient * ctx.saved_tensors[0]
+    Square.backward = staticmethod(backward)
+    return bridge.function("torch")(lambda x: (Square.apply(x) + x).sum())
 
-    with pytest.raises(NotImplementedError, match="only once"):
-        second_derivative(JAX, bridge.function("torch")(Square.apply), jnp.ones(2))
+
+def square_gradient(ctx, gradient):
+    return 2 * gradient * ctx.saved_tensors[0]
+
+
+@tf.custom_gradient
+def square_in_tensorflow(x):
+    return x * x, lambda gradient: tf.stop_gradient(2 * gradient * x)
+
+
+@pytest.mark.parametrize(
+    "foreign",
+    [
+        square_with(torch.autograd.function.once_differentiable(square_gradient)),
+        square_with(lambda ctx, gradient: square_gradient(ctx, gradient).detach()),
+        bridge.function("tensorflow")(lambda x: TF.sum(square_in_tensorflow(x))),
+    ],
+    ids=["declared", "detached", "tensorflow"],
+)
+def test_a_backward_pass_that_cannot_be_differentiated_raises(foreign):
+    x = jnp.ones(2)
+    assert jax.grad(foreign)(x).tolist() in ([2, 2], [3, 3])
+    for derive in (lambda x: jax.jvp(foreign, (x,), (x,)), jax.jacfwd(foreign), jax.hessian(foreign)):
+        with pytest.raises(NotImplementedError, match="only once"):
+            derive(x)
+
+
+def test_a_custom_backward_pass_that_can_be_differentiated_is():
+    assert_close(jax.hessian(square_with(square_gradient))(jnp.ones(2)), 2 * numpy.eye(2))

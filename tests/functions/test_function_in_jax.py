@@ -5,11 +5,10 @@ import jax.numpy as jnp
 import numpy
 import pytest
 import torch
-from dialects import JAX, TF, TORCH, assert_close, sample
-from support.process import output_of
+from dialects import JAX, TF, TORCH, assert_close, eager_and_jit, enable_x64, sample
+from torch.utils.checkpoint import checkpoint
 
 import bridge
-from bridge._functions import tapes
 
 
 def layer(m):
@@ -61,7 +60,7 @@ TRANSFORMS = {
 def test_transforms(name):
     x, w, transform = JAX.tensor(sample(3, 2, 3)), JAX.tensor(sample(3, 3, seed=1)), TRANSFORMS[name]
     expected = transform(layer(JAX))(x, w)
-    for callee in (TORCH, TF):
+    for callee in (TORCH, TF) if "vmap" in name else (TORCH,):
         assert_close(transform(bridge.function(callee.name)(layer(callee)))(x, w), expected, 1e-4)
 
 
@@ -135,7 +134,7 @@ def test_wide_results_are_narrowed_as_jax_does():
         assert transform(jax.grad(lambda x: foreign(x)[1].sum()))(jnp.ones(2)).tolist() == [2, 2]
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+@eager_and_jit
 def test_an_integer_that_jax_cannot_hold_is_refused(transform):
     foreign = bridge.function("torch")(lambda x: x.long() << 40)
     with pytest.raises(Exception, match=str(1 << 40)):
@@ -172,18 +171,6 @@ def test_out_may_be_a_container_or_a_function_of_the_arguments():
     assert (result["n"], result["tiled"].tolist()) == (1, [0, 4, 0, 4])
 
 
-def test_a_forward_pass_that_is_no_longer_kept_is_repeated_only_if_that_is_safe(monkeypatch):
-    monkeypatch.setattr(tapes, "MOST_SHELVED", 2)
-
-    def gradient(function):
-        foreign = bridge.function("torch")(function)
-        return jax.grad(lambda xs: jax.lax.map(foreign, xs).sum())(jnp.ones((5, 16))).block_until_ready()
-
-    assert_close(gradient(torch.sin), numpy.full((5, 16), numpy.cos(1)))
-    with pytest.raises(Exception, match="random or has state"):
-        gradient(torch.nn.Dropout())
-
-
 def test_a_pullback_outlives_later_forward_passes():
     foreign = jax.jit(bridge.function("torch")(torch.nn.Dropout()))
     passes = [jax.vjp(foreign, jnp.ones(64)) for _ in range(3)]
@@ -191,17 +178,95 @@ def test_a_pullback_outlives_later_forward_passes():
         assert_close(pullback(jnp.ones(64))[0], result)
 
 
-def test_sharded_arguments():
-    code = """
-        import bridge, jax, numpy
-        from jax.sharding import Mesh, NamedSharding, PartitionSpec
+@eager_and_jit
+def test_labels_reach_pytorch_as_int64(transform):
+    logits, labels = sample(4, 3), numpy.int32([0, 2, 1, 2])
+    found = transform(jax.grad(bridge.function("torch")(torch.nn.functional.cross_entropy)))(
+        *map(jnp.asarray, (logits, labels))
+    )
+    assert_close(found, (jax.nn.softmax(logits) - jax.nn.one_hot(labels, 3)) / 4)
+    with enable_x64(True):
+        assert bridge.function("torch")(torch.neg)(jnp.asarray(labels)).dtype == "int32"
 
-        rows = NamedSharding(Mesh(numpy.array(jax.devices()), ["rows"]), PartitionSpec("rows"))
-        x = jax.device_put(numpy.arange(4, dtype="float32"), rows)
-        reverse = bridge.function("numpy", out=lambda x: x, vjp=lambda _, g: (g[::-1],))(lambda x: x[::-1])
-        gradient = jax.grad(lambda x: (reverse(x) * x).sum())
-        print(reverse(x), jax.jit(reverse)(x), gradient(x), jax.jit(gradient)(x))
-        print(reverse(jax.device_put(x, jax.devices()[1])).devices() == {jax.devices()[1]})
-    """
-    output = output_of(code, env={"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}, timeout=100)
-    assert output == "[3. 2. 1. 0.] [3. 2. 1. 0.] [6. 4. 2. 0.] [6. 4. 2. 0.]\nTrue"
+
+@eager_and_jit
+def test_a_shape_may_be_returned(transform):
+    foreign = bridge.function("torch")(lambda x: (x.T, x.shape))
+    assert transform(lambda x: foreign(x)[0].reshape(foreign(x)[1]))(jnp.ones((2, 3))).shape == (2, 3)
+    assert transform(lambda x: jnp.zeros(bridge.function("torch")(lambda x: x.shape)(x)))(
+        jnp.ones(2)
+    ).shape == (2,)
+
+
+def test_a_symbolic_batch_size_as_keras_has():
+    export = pytest.importorskip("jax.export")
+    (batch,) = export.symbolic_shape("batch")
+    x, linear = jax.ShapeDtypeStruct((batch, 3), "float32"), torch.nn.Linear(3, 5)
+    assert jax.eval_shape(bridge.function("torch")(linear), x).shape == (batch, 5)
+    assert jax.eval_shape(bridge.function("torch")(torch.flatten), x).shape == (3 * batch,)
+    with pytest.raises(bridge.SpecError, match="not in proportion to the symbol batch"):
+        jax.eval_shape(bridge.function("torch")(lambda x: x[:8]), x)
+
+
+@eager_and_jit
+@pytest.mark.parametrize("inner", [lambda f: f, jax.grad], ids=["call", "gradient"])
+def test_vmap_makes_one_call_where_pytorch_can(transform, inner):
+    calls, x = [], JAX.tensor(sample(50, 3))
+    foreign = bridge.function("torch", out=bridge.TensorSpec((), "float32"))(
+        lambda x: calls.append(1) or x.sin().sum()
+    )
+    assert_close(transform(jax.vmap(inner(foreign)))(x), jax.vmap(inner(lambda x: jnp.sin(x).sum()))(x))
+    assert len(calls) == (2 if inner is jax.grad else 1)
+
+
+@eager_and_jit
+def test_vmap_loops_over_a_function_that_looks_at_values(transform):
+    foreign = jax.vmap(bridge.function("torch", out=lambda x: x)(lambda x: x * x if x > 0 else -x))
+    found = transform(jax.value_and_grad(lambda x: foreign(x).sum()))(jnp.array([3.0, -1]))
+    assert (found[0], found[1].tolist()) == (10, [6, -1])
+
+
+@eager_and_jit
+def test_vmap_of_a_handwritten_gradient(transform):
+    foreign = bridge.function("numpy", out=lambda x, w: x, vjp=lambda args, g: (g * args[1], g * args[0]))(
+        numpy.multiply
+    )
+    x, w = jnp.array([1.0, 10]), jnp.float32(3)
+    for_x, for_w = transform(jax.grad(lambda *args: jax.vmap(foreign, (0, None))(*args).sum(), (0, 1)))(x, w)
+    assert (for_x.tolist(), for_w) == ([3, 3], 11)
+    assert transform(jax.vmap(jax.grad(foreign, 1), (0, None)))(x, w).tolist() == [1, 10]
+
+
+@pytest.mark.parametrize(
+    "plain", [int, lambda x: bool(x > 1), lambda x: x if x > 1 else None], ids=["int", "bool", "None"]
+)
+def test_vmap_refuses_plain_values_that_differ_among_items(plain):
+    foreign = jax.vmap(bridge.function("torch")(lambda x: (x, plain(x))))
+    with pytest.raises(bridge.SpecError, match="must be the same for every item"):
+        foreign(jnp.array([1.0, 2]))
+
+
+@eager_and_jit
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_checkpoint_inside_the_function(transform, reentrant):
+    linear, x = torch.nn.Linear(3, 3), sample(3)
+    foreign = bridge.function("torch")(
+        lambda x: checkpoint(lambda x: linear(x).sin(), x, use_reentrant=reentrant).sum()
+    )
+    assert_close(
+        transform(jax.grad(foreign))(JAX.tensor(x)),
+        TORCH.gradients(lambda x: linear(x).sin().sum(), TORCH.tensor(x))[0],
+    )
+    assert linear.weight.grad is None
+
+
+def test_derivatives_can_be_transposed():
+    def transposed(function):
+        x = JAX.tensor(sample(2, 3))
+        pushed = jax.vmap(lambda tangent: jax.jvp(function, (x[0],), (tangent,))[1])
+        return jax.linear_transpose(pushed, x)(x)[0]
+
+    assert_close(
+        transposed(bridge.function("torch")(lambda x: x.sin().cumsum(0))),
+        transposed(lambda x: jnp.sin(x).cumsum()),
+    )

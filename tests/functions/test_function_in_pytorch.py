@@ -67,6 +67,14 @@ def summed(function):
     return lambda x, w: function(x, w).sum()
 
 
+def saved_elsewhere(function):
+    def call(*args):
+        with torch.autograd.graph.save_on_cpu(pin_memory=True):  # This copies, even on the CPU.
+            return function(*args)
+
+    return call
+
+
 TRANSFORMS = {
     "grad": lambda f: torch.func.grad(summed(f), 1),
     "vmap": lambda f: torch.vmap(f, (0, None)),
@@ -77,6 +85,15 @@ TRANSFORMS = {
     "jacfwd": lambda f: torch.func.jacfwd(f, 1),
     "hessian": lambda f: torch.func.hessian(summed(f), 1),
     "backward of vmap": lambda f: lambda *args: TORCH.gradients(summed(torch.vmap(f, (0, None))), *args)[1],
+    "jacobian": lambda f: lambda *args: torch.autograd.functional.jacobian(f, args, vectorize=True)[1],
+    "forward jacobian": lambda f: (
+        lambda *args: torch.autograd.functional.jacobian(f, args, vectorize=True, strategy="forward-mode")[1]
+    ),
+    "functionalize": lambda f: torch.func.functionalize(lambda x, w: f(x.clone().add_(1), w).mul_(2)),
+    "backward of functionalize": lambda f: (
+        lambda *args: TORCH.gradients(summed(torch.func.functionalize(f)), *args)[1]
+    ),
+    "save_on_cpu": lambda f: lambda *args: TORCH.gradients(saved_elsewhere(summed(f)), *args)[1],
     "checkpoint": lambda f: (
         lambda *args: TORCH.gradients(
             lambda *args: torch.utils.checkpoint.checkpoint(summed(f), *args, use_reentrant=False), *args
@@ -103,6 +120,68 @@ def test_compile_with_changing_shapes(foreign, dynamic):
         expected = TORCH.gradients(lambda x, w: native(x * 2, w).cos().sum(), *operands(rows=rows))
         for pair in zip(TORCH.gradients(compiled, *operands(rows=rows)), expected, strict=True):
             assert_close(*pair, 1e-4)
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+@pytest.mark.parametrize(
+    "written",
+    [lambda m, x, w: m.sin(x @ w).mean(), lambda m, x, w: x[:4] @ w * len(x)],
+    ids=["any size", "specialised"],
+)
+def test_compile_with_a_last_shorter_batch(dynamic, written):
+    torch.compiler.reset()
+    foreign = bridge.function("jax")(lambda x, w: (written(jnp, x, w), x.shape))
+    compiled = torch.compile(
+        lambda x, w: foreign(x, w)[0].sum() / len(x), fullgraph=True, dynamic=dynamic, backend="aot_eager"
+    )
+    for rows in (8, 8, 6, 3, 1):
+        expected = TORCH.gradients(lambda x, w: written(torch, x, w).sum() / len(x), *operands(rows=rows))
+        assert_close(TORCH.gradients(compiled, *operands(rows=rows))[0], expected[0])
+
+
+def test_compile_keeps_the_batch_size_dynamic_beside_sizes_that_are_fixed():
+    weights, graphs = jnp.ones((3, 2)), []
+    foreign = bridge.function("jax")(lambda x: (x @ weights).ravel())
+    compiled = torch.compile(
+        lambda x: foreign(x) + 1, dynamic=True, backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    assert [compiled(torch.ones(rows, 3)).tolist() for rows in (5, 7, 4)] == [[4] * 10, [4] * 14, [4] * 8]
+    assert len(graphs) == 1
+
+
+def test_a_sparse_gradient_may_come_back():
+    table = torch.ones(3, 2, requires_grad=True)
+    doubled = bridge.function("jax")(lambda x: x * 2)(table)
+    torch.nn.functional.embedding(torch.tensor([2, 2]), doubled, sparse=True).sum().backward()
+    assert table.grad.tolist() == [[0, 0], [0, 0], [4, 4]]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_containers_of_parameters(compiled):
+    named, listed = (
+        torch.nn.ParameterDict({"a": torch.tensor(2.0)}),
+        torch.nn.ParameterList([torch.tensor(3.0)]),
+    )
+    foreign = bridge.function("jax")(lambda named, listed, x: named["a"] * listed[0] * x)
+    call = lambda x: foreign(named, listed, x)  # noqa: E731
+    (torch.compile(call, fullgraph=True, backend="aot_eager") if compiled else call)(
+        torch.ones(())
+    ).backward()
+    assert (named["a"].grad, listed[0].grad) == (3, 2)
+
+
+def test_vmap_makes_one_call():
+    calls, x = [], TORCH.tensor(sample(50, 3))
+    assert_close(
+        torch.vmap(bridge.function("jax")(lambda x: calls.append(1) or jnp.cumsum(x)))(x), x.cumsum(1)
+    )
+    assert calls == [1]
+    x = TORCH.tensor(sample(200, 3))
+    assert_close(
+        torch.vmap(bridge.function("tensorflow")(lambda x: calls.append(1) or x * TF.sum(x)))(x),
+        x * x.sum(1, True),
+    )
+    assert len(calls) <= 3
 
 
 @pytest.mark.parametrize("name", ["grad", "vmap", "vmap of grad"])
@@ -186,9 +265,10 @@ def test_compile_never_runs_the_function_on_made_up_data():
 
 
 def test_many_functions_can_be_compiled():
-    for number in range(9):
-        foreign = bridge.function("jax")(lambda x, number=number: x + number)
-        assert torch.compile(foreign, fullgraph=True, backend="eager")(torch.zeros(())).item() == number
+    with torch._dynamo.config.patch(cache_size_limit=1):
+        for number in range(3):
+            foreign = bridge.function("jax")(lambda x, number=number: x + number)
+            assert torch.compile(foreign, fullgraph=True, backend="eager")(torch.zeros(())).item() == number
 
 
 def test_a_pytorch_function_is_compiled_as_it_is_written():

@@ -112,3 +112,39 @@ def test_a_function_that_branches_on_a_tensor_can_be_traced_as_a_tf_function():
         return x
 
     assert JAX.traced_gradients(magnitude, jnp.float32(-2))[0] == -1
+
+
+def test_a_size_that_is_unknown_cannot_be_returned_as_a_plain_value():
+    foreign, batches = bridge.function("torch")(lambda x: (x, len(x))), tf.data.Dataset.range(6)
+    with pytest.raises(Exception, match="return it as a tensor"):
+        batches.batch(4).map(foreign)
+    assert [int(size) for _, size in batches.batch(3, drop_remainder=True).map(foreign)] == [3, 3]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, tf.function], ids=["eager", "graph"])
+def test_a_forward_accumulator(transform):
+    cube = bridge.function("torch")(lambda x: x**3)
+
+    def tangent(x):
+        with tf.autodiff.ForwardAccumulator(x, tf.constant(1.0)) as accumulator:
+            result = cube(x) + x
+        return accumulator.jvp(result)
+
+    assert transform(tangent)(tf.constant(2.0)) == 13
+
+
+@pytest.mark.parametrize("find", [gradient, tf.function(gradient)], ids=["eager", "graph"])
+def test_the_gradient_of_a_vectorized_map(find):
+    def mapped(function):
+        return lambda xs, w: tf.vectorized_map(lambda x: function(x, w), xs, warn=False)
+
+    xs, w = TF.tensor(sample(4, 2, 3)), tf.Variable(sample(3, 3))
+    assert_close(
+        find(mapped(bridge.function("torch")(layer(TORCH))), xs, w), gradient(mapped(layer(TF)), xs, w)
+    )
+
+
+def test_a_graph_has_no_int32_tensor_that_would_pin_the_call_to_the_cpu():
+    graph = tf.function(bridge.function("torch")(torch.sin)).get_concrete_function(tf.TensorSpec([2])).graph
+    (node,) = (n for f in graph.as_graph_def().library.function for n in f.node_def if n.op == "EagerPyFunc")
+    assert list(node.attr["Tout"].list.type) == [tf.float32.as_datatype_enum, tf.uint8.as_datatype_enum]

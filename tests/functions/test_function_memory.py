@@ -1,8 +1,8 @@
-"""Arguments are shared, sharing changes no answer, and nothing dangles or leaks."""
+"""The function cannot disturb its caller's memory, and nothing dangles or leaks."""
 
 import gc
 import sys
-from itertools import product
+import weakref
 
 import jax
 import jax.numpy as jnp
@@ -10,27 +10,19 @@ import numpy
 import pytest
 import tensorflow as tf
 import torch
-from dialects import JAX, TF, TORCH, assert_close, each_pair, sample, values
+from dialects import JAX, TF, TORCH, assert_close, each_pair, eager_and_jit, sample, values
 
 import bridge
-from bridge._frameworks import autodiff
-from bridge._frameworks.jax import custom_call
-from bridge._functions import tapes
 
 SIZE = 1 << 14
-eager_and_jit = pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
 
 
 def address(tensor):
     return bridge.view(tensor).data_ptr
 
 
-def lends(name):
-    return custom_call.lends_buffers() and autodiff.callee_for(name).can_move
-
-
-@each_pair
-def test_arguments_are_shared(caller, callee):
+@pytest.mark.parametrize(("caller", "callee"), [(TORCH, JAX), (TORCH, TF), (JAX, TF), (TF, JAX)], ids=repr)
+def test_a_framework_that_never_writes_shares_its_arguments(caller, callee):
     seen = []
     x = caller.tensor(sample(SIZE))
     bridge.function(callee.name)(lambda x: (seen.append(address(x)), x + 1)[1])(x)
@@ -44,13 +36,16 @@ def test_numpy_gets_a_read_only_view():
     assert seen == [(address(x), False)]
 
 
-@pytest.mark.parametrize("name", ["torch", "numpy"])
-def test_arguments_are_shared_under_jit_where_jax_lends_its_buffers(name):
+@pytest.mark.parametrize("name", ["torch", "numpy", "tensorflow"])
+def test_a_compiled_call_copies_each_argument_once(name):
     seen, x = [], JAX.tensor(sample(SIZE))
     foreign = jax.jit(bridge.function(name, out=lambda x: x)(lambda x: (seen.append(address(x)), x + 1)[1]))
-    for _ in range(3):
+    foreign(x).block_until_ready()
+    with bridge.track_copies() as copies:
         foreign(x).block_until_ready()
-    assert seen[1:] == [address(x)] * 2 or not lends(name)
+    assert address(x) not in seen
+    # PyTorch makes its own copy.
+    assert [copy.nbytes_copied for copy in copies] == ([] if name == "torch" else [4 * SIZE])
 
 
 @each_pair
@@ -137,34 +132,55 @@ def write_through_numpy(x):
 
 @eager_and_jit
 @pytest.mark.parametrize(
-    ("name", "double"),
-    [
-        ("torch", lambda x: x.mul_(2)),
-        ("torch", lambda x: x.data.mul_(2)),
-        ("torch", write_through_numpy),
-        ("numpy", lambda x: numpy.multiply(x, 2, out=x)),
-    ],
-    ids=["in place", "through data", "through numpy", "numpy"],
+    "double",
+    [lambda x: x.mul_(2), lambda x: x.data.mul_(2), write_through_numpy],
+    ids=["in place", "through data", "through numpy"],
 )
-def test_a_function_that_writes_to_its_argument_is_right_or_raises(transform, name, double):
-    x, foreign = jnp.ones(SIZE), bridge.function(name, out=lambda x: x)(double)
+def test_pytorch_may_write_to_its_argument_on_any_call(transform, double):
+    x, foreign = (
+        jnp.ones(SIZE),
+        bridge.function("torch", out=lambda x: x)(lambda x: double(x) if writes else x * 2),
+    )
     call = transform(lambda x: foreign(x) + x)
-    for _ in range(2):
-        try:
-            assert set(call(x).tolist()) == {3}
-        except (RuntimeError, ValueError) as error:
-            assert "wrote to its argument" in str(error) or "read-only" in str(error)
-        assert set(x.tolist()) == {1}
+    for writes in (False, True, True):  # noqa: B007
+        assert (set(call(x).tolist()), set(values(x))) == ({3}, {1})
 
 
-def test_a_write_on_a_later_call_is_reported():
-    foreign = bridge.function("torch")(lambda x, write: x.mul_(2) if write else x)
-    foreign(jnp.ones(SIZE), False)
-    x = jnp.ones(SIZE)
-    try:
-        assert set((foreign(x, True) + x).tolist()) == {3}
-    except RuntimeError as error:
-        assert "wrote to its argument" in str(error)
+@eager_and_jit
+def test_numpy_may_not_write_to_its_argument(transform):
+    x, foreign = jnp.ones(SIZE), bridge.function("numpy", out=lambda x: x)(lambda x: numpy.add(x, 2, out=x))
+    with pytest.raises(Exception, match="read-only"):
+        transform(foreign)(x).block_until_ready()
+    assert set(values(x)) == {1}
+
+
+@eager_and_jit
+def test_an_operation_in_place_has_its_gradient(transform):
+    x, foreign = jnp.array([-1.0, 2]), bridge.function("torch")(torch.nn.ReLU(inplace=True))
+    assert transform(jax.grad(lambda x: (foreign(x) * x).sum()))(x).tolist() == [0, 4]
+    assert values(x).tolist() == [-1, 2]
+
+
+@pytest.mark.parametrize("target", ["jax", "tensorflow", "numpy"])
+def test_batch_norm_in_training_leaves_the_callers_statistics_alone(target):
+    x, mean, variance = bridge.to(
+        [sample(4, 64), numpy.zeros(64, "f"), numpy.ones(64, "f")], target, copy=True
+    )
+    foreign = bridge.function("torch")(torch.nn.functional.batch_norm)
+    for training in (False, True):
+        foreign(x, mean, variance, training=training)
+    assert (set(values(mean)), set(values(variance))) == ({0}, {1})
+
+
+@eager_and_jit
+def test_a_backward_pass_may_write_to_its_gradient(transform):
+    class Reversed(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 1)
+        backward = staticmethod(lambda ctx, gradient: gradient.neg_())
+
+    seed = jnp.ones(SIZE)
+    pull = transform(lambda seed: jax.vjp(bridge.function("torch")(Reversed.apply), seed)[1](seed)[0])
+    assert (set(values(pull(seed))), set(values(seed))) == ({-1}, {1})
 
 
 KEEPERS = {
@@ -179,12 +195,9 @@ KEEPERS = {
 }
 
 
-# A view that has left for another framework cannot be moved, so it is safe only if the first call keeps one.
-MOVABLE = [what for what in KEEPERS if what not in ("a bridge tensor", "a jax array")]
-
-
-@pytest.mark.parametrize(("what", "first_kept"), [*product(KEEPERS, [0]), *product(MOVABLE, [2])])
-def test_an_argument_that_outlives_a_compiled_call_keeps_its_values(what, first_kept):
+@pytest.mark.parametrize("what", KEEPERS)
+def test_an_argument_that_outlives_a_compiled_call_keeps_its_values(what):
+    first_kept = 2
     (name, keep), kept = KEEPERS[what], []
 
     @bridge.function(name, out=lambda x: x)
@@ -259,24 +272,46 @@ def test_steps_leave_nothing_behind(kind):
             step()
         gc.collect()
         sys._clear_type_cache()  # It keeps thousands of the names that C++ bindings make for each look-up.
-        return numpy.array([bridge.live_count(), len(tapes._entries), sys.getallocatedblocks()])
+        return numpy.array([bridge.live_count(), sys.getallocatedblocks()])
 
     step = STEPS[kind]()
     before = after(20)
-    storages, passes, blocks = after(150) - before
+    storages, blocks = after(100) - before
     assert storages < 10
-    assert passes < 3
-    assert blocks < 120
+    assert blocks < 90
 
 
-def test_a_forward_pass_is_freed_without_the_collector():
-    foreign, x = bridge.function("jax")(jax.jit(jnp.sin)), torch.ones(4, requires_grad=True)
+def test_a_forward_pass_is_freed_by_its_backward_pass_without_the_collector():
+    foreign, x = bridge.function("jax")(jax.jit(jnp.exp)), torch.ones(77, requires_grad=True)
     gc.disable()
     try:
-        before = set(tapes._entries)
         result = foreign(x).sum()
-        assert set(tapes._entries) - before
+        assert (77,) in [array.shape for array in jax.live_arrays()]
         result.backward()
-        assert not set(tapes._entries) - before
+        assert (77,) not in [array.shape for array in jax.live_arrays()]
     finally:
         gc.enable()
+
+
+UNUSED = {
+    "has_aux": lambda f: jax.jit(jax.grad(lambda x: (x.sum(), f(x)), has_aux=True)),
+    "stop_gradient": lambda f: jax.jit(jax.grad(lambda x: (jax.lax.stop_gradient(f(x)) * x).sum())),
+    "dropped pullback": lambda f: lambda x: jax.vjp(f, x)[0],
+    "dropped pullback of jit": lambda f: lambda x, f=jax.jit(f): jax.vjp(f, x)[0],  # noqa: B008
+}
+
+
+@pytest.mark.parametrize("kind", UNUSED)
+def test_activations_are_not_kept_for_a_gradient_that_is_never_taken(kind):
+    activations = []
+
+    def metric(x):
+        hidden = x.exp()
+        activations.append(weakref.ref(hidden.untyped_storage()))
+        return hidden.sin()
+
+    step = UNUSED[kind](bridge.function("torch", out=lambda x: x)(metric))
+    for _ in range(5):
+        jax.block_until_ready(step(jnp.ones(4)))
+    gc.collect()
+    assert [activation() for activation in activations] == [None] * 5

@@ -13,9 +13,7 @@ import bridge
 from bridge._frameworks.autodiff import probes
 from bridge._frameworks.jax import custom_call
 from bridge._frameworks.tensorflow import gradients as tensorflow_gradients
-from bridge._frameworks.torch import callee as torch_callee
-from bridge._frameworks.torch import gradients as torch_gradients
-from bridge._frameworks.torch import shapes
+from bridge._frameworks.torch import shapes, state, transforms
 
 
 @pytest.fixture
@@ -26,11 +24,13 @@ def public(monkeypatch):
 def test_the_private_calls_pass_their_trials():
     assert custom_call.lends_buffers()
     assert custom_call.spare_device()
-    assert torch_callee._counts_writes()
+    assert state._watcher_type()
     assert shapes.has_fake_tensors()
-    assert torch_gradients._transform_check()
+    assert transforms.innermost()
+    assert transforms.below_functionalize()
+    assert transforms.forward_mode_on()
+    assert transforms.older_vmap()
     assert tensorflow_gradients._tape_check()
-    assert bool(torch_callee._moves_storages()) == hasattr(torch.UntypedStorage, "_swap_data_ptr_")
 
 
 def test_a_trial_runs_once_and_may_fail():
@@ -50,7 +50,7 @@ def test_gradients(public, caller, callee, mode):
 def test_a_module_with_state_and_randomness_under_jit(public):
     module = torch.nn.Sequential(torch.nn.BatchNorm1d(64), torch.nn.Dropout())
     foreign, dropout, x = bridge.function("torch")(module), bridge.function("torch")(module[1]), sample(3, 64)
-    assert jax.jit(foreign)(jnp.asarray(x)).block_until_ready().shape == (3, 64)
+    assert jax.jit(jax.grad(lambda x: foreign(x).sum()))(jnp.asarray(x)).block_until_ready().shape == (3, 64)
     assert module[0].num_batches_tracked == 1
     ones = jnp.ones(64)
     assert_close(*jax.jit(jax.grad(lambda x, y: (dropout(x) * y).sum(), (0, 1)))(ones, ones))
@@ -69,3 +69,9 @@ def test_an_exception_under_jit_keeps_its_message(public):
     foreign = bridge.function("torch", out=lambda x: x)(lambda x: x.view(7))
     with pytest.raises(Exception, match="invalid for input of size 2"):
         jax.jit(foreign)(jnp.ones(2)).block_until_ready()
+
+
+def test_the_transforms_of_pytorch(public):
+    foreign, x = bridge.function("jax")(jnp.sin), torch.tensor([1.0, 2])
+    assert_close(torch.vmap(torch.func.grad(foreign))(x), x.cos())
+    assert_close(torch.func.grad(lambda x: torch.vmap(foreign)(x).sum())(x), x.cos())

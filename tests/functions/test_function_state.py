@@ -14,19 +14,31 @@ from dialects import JAX, TF, TORCH, assert_close, each_pair, eager_and_traced, 
 
 import bridge
 
-RANDOM = {"torch": torch.rand, "tensorflow": tf.random.uniform, "jax": numpy.random.default_rng(0).random}
+RANDOM = {
+    "torch": torch.rand,
+    "tensorflow": tf.random.Generator.from_seed(0).uniform,
+    "jax": numpy.random.default_rng(0).random,
+}
 
 
 @each_pair
 @eager_and_traced
 def test_both_passes_see_the_same_random_numbers(caller, callee, mode):
+    if (callee, mode) == (JAX, "traced_gradients"):
+        with pytest.raises(Exception, match="gave other results"):  # NumPy's generator cannot be put back.
+            noise_of_both_passes(caller, callee, mode)
+    else:
+        backward, forward = noise_of_both_passes(caller, callee, mode)
+        assert len(set(values(forward))) > 16
+        assert_close(backward, forward)
+
+
+def noise_of_both_passes(caller, callee, mode):
     foreign = bridge.function(callee.name)(lambda x: x * RANDOM[callee.name](tuple(x.shape)))
     # The gradient of x is the noise as the backward pass knows it, and that of y as the forward pass drew it.
-    backward, forward = getattr(caller, mode)(
+    return getattr(caller, mode)(
         lambda x, y: caller.sum(foreign(x) * y), *(caller.tensor(numpy.ones(32, "float32")) for _ in range(2))
     )
-    assert len(set(values(forward))) > 16
-    assert_close(backward, forward)
 
 
 @pytest.mark.parametrize(
@@ -62,6 +74,84 @@ def test_a_module_with_state_runs_once_a_step(caller, mode):
     assert module.num_batches_tracked == 1
     assert_close(module.running_mean, native.running_mean)
     assert module.weight.grad is None
+
+
+def test_a_second_pass_leaves_the_random_numbers_as_pytorch_would():
+    dropout, ones = torch.nn.Dropout(), torch.ones(64)
+    foreign = bridge.function("torch")(dropout)
+    step = jax.jit(jax.grad(lambda x: foreign(foreign(x)).sum()))
+    torch.manual_seed(0)
+    found = [values(step(jnp.ones(64))) for _ in range(3)]
+    torch.manual_seed(0)
+    assert_close(numpy.stack(found), torch.stack([dropout(dropout(ones)) for _ in range(3)]))
+
+
+class Averaged(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("average", torch.zeros(()))
+
+    def forward(self, x):
+        self.average = self.average + x.detach().mean()
+        return x
+
+
+def stateful_model():
+    torch.manual_seed(0)
+    spectral = torch.nn.utils.spectral_norm(torch.nn.Linear(3, 3))
+    return torch.nn.Sequential(spectral, Averaged(), torch.nn.BatchNorm1d(3), torch.nn.Dropout())
+
+
+@pytest.mark.parametrize("loop", [False, True], ids=["once", "scan"])
+def test_a_second_pass_starts_from_the_state_of_the_first_and_changes_none(loop):
+    xs, module = sample(3 if loop else 1, 5, 3), stateful_model()
+    foreign = bridge.function("torch")(lambda x: module(x).sin().sum())
+    found = values(
+        jax.jit(jax.grad(lambda xs: jax.lax.map(foreign, xs).sum() if loop else foreign(xs[0])))(
+            JAX.tensor(xs)
+        )
+    )
+    native = stateful_model()
+    (expected,) = TORCH.gradients(lambda xs: sum(native(x).sin().sum() for x in xs), TORCH.tensor(xs))
+    assert_close(found, expected, 1e-4)
+    torch.testing.assert_close(module.state_dict(), native.state_dict())
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [lambda f: jax.jit(jax.grad(f)), jax.hessian, lambda f: lambda x: jax.vmap(jax.grad(f))(x[None])],
+    ids=["jit", "hessian", "vmap"],
+)
+@pytest.mark.parametrize("callee", [TORCH, TF], ids=repr)
+def test_a_tensor_that_the_function_closes_over_is_changed_once(derive, callee):
+    count = torch.zeros(()) if callee is TORCH else tf.Variable(0.0, trainable=False)
+    increment = count.add_ if callee is TORCH else count.assign_add
+    foreign = bridge.function(callee.name)(lambda x: (increment(1.0), callee.sum(x**3))[1])
+    derive(foreign)(jnp.ones(2)).block_until_ready()
+    assert values(count) == 1
+
+
+def test_a_vmap_that_has_to_loop_changes_state_once_for_each_item():
+    norm = torch.nn.BatchNorm1d(3)
+    jax.vmap(bridge.function("torch")(norm))(JAX.tensor(sample(4, 5, 3)))
+    assert norm.num_batches_tracked == 4
+
+
+def test_weights_that_change_before_a_compiled_backward_pass_are_an_error():
+    linear = torch.nn.Linear(2, 2)
+    result, pullback = jax.vjp(jax.jit(bridge.function("torch")(linear)), jnp.ones(2))
+    result.block_until_ready()
+    linear.weight.data.add_(1)
+    with pytest.raises(Exception, match="gave other results"):
+        pullback(result)[0].block_until_ready()
+
+
+@pytest.mark.parametrize("caller", [JAX, TF], ids=repr)
+def test_tiny_floats_are_not_flushed_to_zero(caller):
+    foreign = bridge.function("torch")(lambda x: (x * 1e-38).log())
+    compiled = (jax.jit if caller is JAX else tf.function)(foreign)
+    assert_close(compiled(caller.tensor(numpy.ones(1 << 17, "f"))), numpy.full(1 << 17, numpy.log(1e-38)))
+    assert torch.full((1 << 17,), 1e-38).log().isfinite().all()
 
 
 @each_pair
@@ -143,6 +233,13 @@ def test_threads_share_a_compiled_step_with_dropout():
     dropout, ones = bridge.function("torch")(torch.nn.Dropout()), jnp.ones(256)
     step = jax.jit(jax.grad(lambda x, y: (dropout(x) * y).sum(), (0, 1)))
     assert all(in_threads(lambda _: numpy.array_equal(*step(ones, ones)), range(200)))
+
+
+def test_threads_share_a_compiled_jacobian_of_dropout():
+    dropout, ones = bridge.function("torch")(torch.nn.Dropout()), jnp.ones(8)
+    step = jax.jit(jax.jacrev(lambda x: (dropout(x),) * 2, has_aux=True))
+    for jacobian, result in in_threads(lambda _: jax.block_until_ready(step(ones)), range(24)):
+        assert_close(jacobian, numpy.diag(result))
 
 
 def test_threads_share_nested_calls_whose_arguments_are_still_being_computed():

@@ -112,24 +112,16 @@ def test_wide_integers_are_narrowed(transform):
 
 
 @eager_and_jit
-def test_an_argument_is_shared(transform):
-    seen, x = [], jnp.ones(SIZE)
-    foreign = bridge.function("torch", out=lambda x: x)(lambda x: (seen.append(x.data_ptr()), x + 1)[1])
-    call = transform(foreign)
-    for _ in range(2):
-        call(x).block_until_ready()
-    assert seen[1] == x.unsafe_buffer_pointer()
+def test_pytorch_may_write_to_its_argument(transform):
+    x = jnp.ones(SIZE)
+    result = transform(bridge.function("torch")(lambda x: x.mul_(2)))(x)
+    assert (set(on_host(result)), set(on_host(x))) == ({2}, {1})
 
 
-def test_a_function_that_donates_its_argument_is_right_or_raises():
-    foreign, x = (
-        bridge.function("jax")(jax.jit(lambda x: x * x, donate_argnums=0)),
-        torch.full((64,), 3.0).cuda(),
-    )
-    try:
-        assert (foreign(x).tolist(), x.tolist()) == ([9] * 64, [3] * 64)
-    except RuntimeError as error:
-        assert "donated an argument" in str(error)
+def test_a_function_may_donate_its_argument():
+    foreign = bridge.function("jax")(jax.jit(lambda x: x * x, donate_argnums=0))
+    x = torch.full((64,), 3.0).cuda()
+    assert (foreign(x).tolist(), x.tolist()) == ([9] * 64, [3] * 64)
 
 
 def test_jax_waits_for_the_callers_stream_and_the_caller_for_jax():

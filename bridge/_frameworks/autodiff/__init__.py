@@ -1,6 +1,6 @@
-"""What an adapter's `gradients` module provides, and how that module is found.
+"""What the adapters' `gradients` modules share, and how one is found. It imports no framework.
 
-It has a `Callee`, which runs and differentiates the framework's own functions. If the framework has an
+Each has a `Callee`, which runs and differentiates the framework's own functions. If the framework has an
 autodiff, it also has `call(operation, operands)`, which makes an Operation appear there.
 """
 

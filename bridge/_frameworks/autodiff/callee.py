@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy
 
 from bridge._convert.convert import as_tensor, to
-from bridge._ingest.dispatch import zeros_like
-from bridge.core.device import Device
-from bridge.core.dtype import DType
-from bridge.core.tensor import Tensor
+from bridge._convert.stack import stack
+from bridge.core.allocate import zeros
+from bridge.core.dtype import DType, dtype
+
+if TYPE_CHECKING:
+    from bridge._frameworks.autodiff.operation import Operation
 
 Positions = tuple[int, ...]
-NO_SCOPE = contextlib.nullcontext()
-_HOST = Device("cpu")
+Function = Callable[[list[Any]], list[Any]]
+NO_SCOPE = nullcontext()
 
 
 class Spec(NamedTuple):
@@ -25,18 +29,6 @@ class Spec(NamedTuple):
     device: str = "cpu"
 
 
-class Program(Protocol):
-    """The user's function as one from a list of tensors to a list of tensors."""
-
-    function: Callable[..., Any]
-
-    def arguments(self, inputs: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]: ...
-
-    def results(self, returned: Any) -> list[Any]: ...
-
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]: ...
-
-
 class Tape:
     """One forward pass, kept for its backward passes. Inputs and results are known by their positions.
 
@@ -45,24 +37,9 @@ class Tape:
 
     results: list[Any]
 
-    def pull(self, seeds: dict[int, Any], wanted: Positions) -> list[Any]:
-        """The gradients of the wanted inputs, given those of some results."""
+    def pull(self, seeds: dict[int, Any], wanted: Positions, nested: bool) -> list[Any]:
+        """The gradients of the wanted inputs. If `nested`, they will be differentiated in turn."""
         raise NotImplementedError
-
-    def record_pull(self, seeds: dict[int, Any], wanted: Positions, first: int) -> Tape:
-        """`pull` as a forward pass of its own. Its inputs are this one's, then the seeds from `first` on."""
-        reason = "Second derivatives and forward-mode derivatives cannot be taken of a function with vjp=."
-        return Refusal(self.pull(seeds, wanted), reason)
-
-
-class Refusal(Tape):
-    """A pass with no derivative. Frameworks record more than they use, so only a use of it raises."""
-
-    def __init__(self, results: list[Any], reason: str) -> None:
-        self.results, self.reason = results, reason
-
-    def pull(self, seeds: dict[int, Any], wanted: Positions) -> list[Any]:
-        raise NotImplementedError(self.reason)
 
 
 def disconnected() -> RuntimeError:
@@ -72,63 +49,105 @@ def disconnected() -> RuntimeError:
     )
 
 
+def only_once() -> NotImplementedError:
+    return NotImplementedError(
+        "The function has a backward pass that can be differentiated only once, such as one that detaches "
+        "its gradients. So it has no second derivatives and no forward-mode derivatives."
+    )
+
+
 class Callee:
     """Runs one function. This base class serves any target that has no autodiff."""
 
-    # Whether `memory_of` and `move` work, so that an argument can be on memory that is only lent.
-    can_move = False
-    # Whether the function holds on to its arguments when it returns. None until it has been seen to run.
-    keeps_arguments: bool | None = None
+    differentiates = False
+    # Whether `argument` copies, so that `receive` may be given memory that is only lent.
+    copies_arguments = False
     # Whether `tensor[...] = other` copies on a CUDA device, on a stream that `view` can wait for.
     writes_on_cuda = False
+    # Whether the function has been seen to call JAX, whose threads may then make calls of their own.
+    uses_jax = False
 
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def scope(self, operands: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
+    def prepare(self, call: Any, operands: Sequence[Any]) -> None:
+        """Hears of a new call, before any transformation."""
+
+    def scope(self, operands: Sequence[Any]) -> AbstractContextManager[Any]:
         """The settings under which the caller's operands are received and used."""
         return NO_SCOPE
 
     def receive(self, tensor: Any) -> Any:
-        """A tensor as an argument. It shares memory only where a write to it would be noticed."""
+        """The framework's tensor. It may share memory only if the function cannot write to `argument`."""
         return self.receive_copy(tensor)
 
     def receive_copy(self, tensor: Any) -> Any:
         return to(tensor, self.name, copy=True)
 
+    def argument(self, tensor: Any, widen: bool = False) -> Any:
+        """What the function gets for a received tensor. `widen` says that int32 may stand for int64."""
+        return tensor
+
     def copy(self, tensor: Any) -> Any:
         """A copy of its own tensor, from the framework's allocator if that is the faster."""
         return to(tensor, self.name, copy=True)
 
-    def zeros_like(self, tensor: Any) -> Any:
-        return to(zeros_like(tensor), self.name)
-
-    def run(self, program: Program, inputs: list[Any]) -> list[Any]:
-        return program(inputs)
-
-    def record(self, program: Program, inputs: list[Any], wanted: Positions) -> Tape:
-        reason = f"{self.name} computes no gradients. Give them with bridge.function({self.name!r}, vjp=...)."
-        return Refusal(self.run(program, inputs), reason)
-
-    def infer(self, program: Program, specs: Sequence[Spec]) -> list[Spec]:
-        """The specs of the results, found without any data."""
-        raise NotImplementedError(f"{self.name} cannot run a function without data.")
-
-    def random_state(self) -> object:
-        """Compares unequal once the framework's own generator has been drawn from."""
-        return None
-
-    def memory_of(self, argument: Any) -> Any:
-        """An object that lives as long as any view of `argument`."""
-        raise NotImplementedError
-
-    def move(self, memory: Any, lent: Tensor) -> None:
-        """Points the views of `memory`, which are on `lent`, at a copy."""
-        raise NotImplementedError
-
     def hand_back(self, result: Any, target: str) -> Any:
         """A copy for the caller, since either side may write to a result that the other still needs."""
         tensor = as_tensor(result)
-        if tensor.device == _HOST:
-            return to(tensor, target, copy=True)
-        return to(self.copy(result), target)
+        return to(tensor, target, copy=True) if tensor.device == "cpu" else to(self.copy(result), target)
+
+    def zeros_like(self, tensor: Any) -> Any:
+        return to(zeros(tuple(tensor.shape), dtype(tensor.dtype)), self.name)
+
+    def unstack(self, tensor: Any) -> Sequence[Any]:
+        array = to(tensor, "numpy")
+        return [self.receive(array[index, ...]) for index in range(len(array))]
+
+    def stack(self, tensors: Sequence[Any]) -> Any:
+        return to(stack(tensors), self.name)
+
+    def vectorized(
+        self, operation: Operation, inputs: list[Any], batched: Sequence[bool], nested: bool
+    ) -> Any:
+        """The outputs for every item at once, or None, and no lasting effect, if it takes a loop."""
+        return None
+
+    def infer(self, call: Any, specs: Sequence[Spec]) -> list[Spec]:
+        """The results' specs, found without data. It sets `call.state` to what the function writes to."""
+        raise NotImplementedError(f"{self.name} cannot run a function without data.")
+
+    # The rest is for a framework that differentiates.
+
+    def record(self, function: Function, inputs: list[Any], wanted: Positions, is_derivative: bool) -> Tape:
+        """A derivative may rightly be connected to none of its inputs. Any other function must be."""
+        raise NotImplementedError
+
+    def ones_like(self, tensor: Any) -> Any:
+        raise NotImplementedError
+
+    def state_specs(self, call: Any) -> list[Spec]:
+        """The tensors that `noting` gives."""
+        return []
+
+    def noting(self, call: Any) -> AbstractContextManager[list[Any]]:
+        """Gives the state that the function starts from, such as that of its random numbers."""
+        return nullcontext([])
+
+    def starting_from(self, call: Any, state: list[Any]) -> AbstractContextManager[Any]:
+        return NO_SCOPE
+
+    def undoing(self, call: Any) -> AbstractContextManager[AbstractContextManager[Any]]:
+        """Gives an inner context. What the function changes in that is undone when the outer one ends."""
+        return nullcontext(NO_SCOPE)
+
+    def agree(self, again: Any, before: Any) -> bool:
+        """Whether two runs gave the same result, but for rounding."""
+        import ml_dtypes
+
+        again, before = to(again, "numpy"), to(before, "numpy")
+        if before.dtype.kind in "biu" or numpy.array_equal(again, before):
+            return True
+        tolerance = float(max(ml_dtypes.finfo(each.dtype).eps for each in (again, before))) ** (2 / 3)
+        scale = float(numpy.abs(before[numpy.isfinite(before)]).max(initial=0))
+        return numpy.allclose(again.astype(complex), before.astype(complex), 0, tolerance * scale, True)

@@ -13,8 +13,9 @@ from jax.interpreters import mlir
 
 from bridge._convert.convert import as_tensor, to
 from bridge._frameworks.autodiff.callee import Spec
-from bridge._frameworks.autodiff.loans import Loans
-from bridge._frameworks.autodiff.operation import Operation, check_result
+from bridge._frameworks.autodiff.floats import with_default_floats
+from bridge._frameworks.autodiff.operation import Operation, check_result, lent_receiver
+from bridge._frameworks.autodiff.turns import Turn
 from bridge._frameworks.jax.custom_call import emit, lends_buffers, spare_device
 from bridge._frameworks.jax.handler import Handler, write_on_host
 from bridge._frameworks.jax.receiving import NARROWED
@@ -33,43 +34,59 @@ def _fitted(operation: Operation, result: Any, spec: Spec) -> Tensor:
     return tensor
 
 
-def _on_copies(operation: Operation, specs: list[Spec], device: str, *arrays: Any) -> list[Any]:
+class _Program:
+    """Stands for one compiled program, whose calls take turns."""
+
+
+def _program_of(module: Any) -> _Program:
+    if not any(isinstance(each, _Program) for each in module.keepalives):
+        module.add_keepalive(_Program())
+    return next(each for each in module.keepalives if isinstance(each, _Program))
+
+
+def _on_copies(operation: Operation, program: _Program, specs: list[Spec], device: str, *arrays: Any) -> Any:
     """For JAX's own callbacks, whose arguments and results are on the host."""
-    results = operation.run(
-        arrays, lambda array: operation.callee.receive_copy(as_tensor(array, device=device))
-    )
-    return [to(_fitted(operation, *pair), "numpy", copy=True) for pair in zip(results, specs, strict=True)]
+    receive = lent_receiver(operation.callee)
+    with Turn(operation.callee, program):
+        results = operation.run(arrays, lambda array: receive(as_tensor(array, device=device)))
+        return [
+            to(_fitted(operation, *pair), "numpy", copy=True) for pair in zip(results, specs, strict=True)
+        ]
 
 
 class _OnBuffers(Handler):
     def __init__(
-        self, operation: Operation, operand_types: list[DType], specs: list[Spec], on_cuda: bool
+        self,
+        operation: Operation,
+        program: _Program,
+        operand_types: list[DType],
+        specs: list[Spec],
+        on_cuda: bool,
     ) -> None:
         super().__init__(operand_types, [spec.dtype for spec in specs], on_cuda)
-        self.operation, self.callee, self.specs = operation, operation.callee, specs
-        # A tape keeps its inputs, and XLA may reuse their memory before the backward pass.
-        self.lends = self.callee.can_move and not operation.records
+        self.operation, self.program, self.callee, self.specs = operation, program, operation.callee, specs
+        self.receive = lent_receiver(self.callee)
 
     def __call__(self, operands: list[Tensor], outputs: list[Tensor], stream: int | None) -> str | None:
-        loans = Loans(self.callee) if self.lends else None
-        receive = self.callee.receive_copy if loans is None else loans.lend
         try:
-            if stream is None:
-                write_on_host(outputs, self.operation.run(operands, receive), self.fitted)
-            else:
-                # XLA's streams last as long as its client. A bare handle is taken for one that may not.
-                lasting = types.SimpleNamespace(__cuda_stream__=lambda: (0, stream))
-                operands = [view(operand, stream=lasting) for operand in operands]
-                self.write_on_stream(self.operation.run(operands, receive), outputs, lasting)
-            failure = None
-        except BaseException as error:
-            # XLA passes on only the text, and the frames of the traceback hold the arguments.
+            with Turn(self.callee, self.program):
+                if stream is None:
+                    write_on_host(outputs, self.operation.run(operands, self.receive), self.fitted)
+                else:
+                    # XLA's streams last as long as its client. A bare handle is taken for one that may not.
+                    lasting = types.SimpleNamespace(__cuda_stream__=lambda: (0, stream))
+                    operands = [view(operand, stream=lasting) for operand in operands]
+                    self.write_on_stream(self.operation.run(operands, self.receive), outputs, lasting)
+        except Exception as error:
+            # XLA passes on only the text. Whoever keeps the error must not find XLA's buffers in its frames.
             failure = (
                 f"{self.operation.name} raised {type(error).__name__}: {error}\n\n{traceback.format_exc()}"
             )
-        if loans is not None:
-            loans.call_in()
-        return failure
+            traceback.clear_frames(error.__traceback__)
+            operands.clear()
+            outputs.clear()
+            return failure
+        return None
 
     def on_xla_thread(self) -> AbstractContextManager[Any]:
         # A nested call to JAX would queue behind the program that is waiting for it.
@@ -86,20 +103,30 @@ class _OnBuffers(Handler):
             view(destination, stream=stream)
 
 
+def _is_local(module: Any) -> bool:
+    """Whether each device makes a call of its own. Only JAX's callback can be left to one of several."""
+    axes = module.axis_context
+    if hasattr(axes, "manual_axes"):
+        return set(axes.manual_axes) == set(axes.mesh.axis_names)
+    return bool(getattr(axes, "num_devices", 1) == 1)
+
+
 def lower(context: Any, operands: Sequence[Any], operation: Operation) -> Any:
-    operation, module = operation.shelving(bounded=True), context.module_context
+    module, program = context.module_context, _program_of(context.module_context)
     operand_types = [dtype(operand.dtype) for operand in context.avals_in]
     specs = [Spec(result.shape, dtype(result.dtype)) for result in context.avals_out]
+    if not specs:
+        return []
     platform = "+".join(module.platforms)
     on_cuda = platform == "cuda" and operation.callee.writes_on_cuda
-    # The mark keeps XLA from merging two calls or lifting one out of a loop. It refuses it when sharding.
-    marked = getattr(module.axis_context, "num_devices", None) == 1
     is_packed = any(element.bits < 8 for element in (*operand_types, *(spec.dtype for spec in specs)))
-    if (on_cuda or platform == "cpu") and not is_packed and lends_buffers(platform):
-        return emit(context, operands, _OnBuffers(operation, operand_types, specs, on_cuda), marked)
+    if (on_cuda or platform == "cpu") and not is_packed and _is_local(module) and lends_buffers(platform):
+        return emit(context, operands, _OnBuffers(operation, program, operand_types, specs, on_cuda))
     call = functools.partial(
-        jax.experimental.io_callback if marked else jax.pure_callback,
-        functools.partial(_on_copies, operation, specs, "cuda" if on_cuda else "cpu"),
+        jax.experimental.io_callback,
+        functools.partial(
+            with_default_floats, _on_copies, operation, program, specs, "cuda" if on_cuda else "cpu"
+        ),
         [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in context.avals_out],
     )
     return mlir.lower_fun(call, multiple_results=True)(context, *operands)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +11,9 @@ import numpy
 
 from bridge._convert.convert import as_tensor, to
 from bridge._frameworks.autodiff import callee
-from bridge._frameworks.autodiff.callee import NO_SCOPE, Positions, Program, Spec
+from bridge._frameworks.autodiff.callee import NO_SCOPE, Function, Positions, Spec
+from bridge._frameworks.autodiff.operation import Operation
+from bridge._frameworks.autodiff.turns import note_use_of_jax
 from bridge._frameworks.jax.custom_call import on_this_thread
 from bridge._frameworks.jax.devices import CPU
 from bridge._frameworks.jax.receiving import computes_in, enable_x64
@@ -53,57 +54,21 @@ def _pull(pullback: Any, results: Any, seeds: dict[int, Any]) -> Any:
     def seed(position: int, result: Any) -> Any:
         if not is_inexact(result):
             return numpy.zeros(result.shape, jax.dtypes.float0)
-        return conjugate(seeds[position]) if position in seeds else jnp.zeros(result.shape, result.dtype)
+        if position not in seeds:
+            return jnp.zeros(result.shape, result.dtype)
+        return conjugate(seeds[position]).astype(result.dtype)
 
     (gradients,) = pullback(structure.unflatten(map(seed, range(len(leaves)), leaves)))
     return {position: conjugate(gradient) for position, gradient in gradients.items()}
 
 
-def _differentiate(function: Callable[[dict[int, Any]], Any], inputs: dict[int, Any]) -> tuple[Any, Pullback]:
-    results, pullback = jax.vjp(function, inputs)
-    return results, functools.partial(_pull, pullback, results)
-
-
 class _Tape(callee.Tape):
-    """`function` gives `results` of `inputs`. Without a pullback, it is run again when one is needed."""
+    def __init__(self, results: list[Any], pullback: Pullback) -> None:
+        self.results, self.pullback = results, pullback
 
-    def __init__(
-        self,
-        function: Callable[[dict[int, Any]], Any],
-        inputs: dict[int, Any],
-        results: list[Any],
-        pullback: Pullback | None = None,
-    ) -> None:
-        self.function, self.inputs, self.results, self.pullback = function, inputs, results, pullback
-
-    def pull(self, seeds: dict[int, Any], wanted: Positions) -> list[Any]:
-        if self.pullback is None:
-            again, pullback = _differentiate(self.function, self.inputs)
-            if not all(map(_close, again, self.results)):
-                raise RuntimeError(
-                    "This derivative runs the JAX function again, and it gave other values. "
-                    "Pass its state and its random keys as arguments."
-                )
-            self.pullback = pullback
+    def pull(self, seeds: dict[int, Any], wanted: Positions, nested: bool) -> list[Any]:
         gradients = self.pullback(seeds)
         return [gradients[position] for position in wanted]
-
-    def record_pull(self, seeds: dict[int, Any], wanted: Positions, first: int) -> callee.Tape:
-        function, own, seeded = self.function, list(self.inputs), list(seeds)
-
-        def pull(inputs: dict[int, Any]) -> list[Any]:
-            _, pullback = _differentiate(function, {position: inputs[position] for position in own})
-            gradients = pullback({position: inputs[at] for at, position in enumerate(seeded, first)})
-            return [gradients[position] for position in wanted]
-
-        return _Tape(pull, self.inputs | dict(enumerate(seeds.values(), first)), self.pull(seeds, wanted))
-
-
-def _close(again: Any, before: Any) -> bool:
-    """Equal but for rounding, which differs between compiled and uncompiled code."""
-    tolerance = math.sqrt(jnp.finfo(before.dtype).eps)
-    scale = jnp.max(jnp.abs(jnp.nan_to_num(before, posinf=0, neginf=0)), initial=1)
-    return bool(jnp.allclose(again, before, tolerance, tolerance * scale, equal_nan=True))
 
 
 @jax.tree_util.register_static
@@ -131,6 +96,10 @@ def _forward(function: Any, structure: Any, at: tuple[tuple[int, int], ...], lea
 
 
 class Callee(callee.Callee):
+    """A JAX function is pure, so it has no state."""
+
+    differentiates = True
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         # jax.vjp traces on every call. Under jit it does so once, and the pullback comes out as arrays.
@@ -138,6 +107,7 @@ class Callee(callee.Callee):
         self.uncompilable: set[Any] = set()
 
     def scope(self, operands: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
+        note_use_of_jax()
         for operand in operands:
             if dtype(operand.dtype) in _WIDE:
                 return enable_x64(True)  # type: ignore[no-any-return]
@@ -149,40 +119,54 @@ class Callee(callee.Callee):
     def receive_copy(self, tensor: Any) -> Any:
         return as_array(tensor, copy=True)
 
+    def argument(self, tensor: Any, widen: bool = False) -> Any:
+        # The function may donate it. On the CPU, XLA never writes to memory that it did not allocate.
+        return tensor if jax.default_backend() == "cpu" else jnp.copy(tensor)
+
     def copy(self, tensor: Any) -> Any:
         return jnp.copy(tensor)
 
-    def run(self, program: Program, inputs: list[Any]) -> list[Any]:
-        results = program(inputs)
-        for array in inputs:
-            # On the CPU, XLA never writes to memory that it did not allocate.
-            if array.is_deleted() and jax.default_backend() != "cpu":
-                raise RuntimeError(
-                    "The function donated an argument, which shares the caller's memory, so the caller's "
-                    "tensor may have changed. Leave out donate_argnums."
-                )
-        return results
+    def ones_like(self, tensor: Any) -> Any:
+        return jnp.ones_like(tensor)
 
-    def record(self, program: Program, inputs: list[Any], wanted: Positions) -> callee.Tape:
-        def function(chosen: dict[int, Any]) -> list[Any]:
-            return program([chosen.get(position, array) for position, array in enumerate(inputs)])
+    def unstack(self, tensor: Any) -> Sequence[Any]:
+        return list(tensor)
 
+    def stack(self, tensors: Sequence[Any]) -> Any:
+        return jnp.stack(tensors)
+
+    def vectorized(
+        self, operation: Operation, inputs: list[Any], batched: Sequence[bool], nested: bool
+    ) -> Any:
+        axes = tuple(0 if each else None for each in batched)
+        try:
+            return jax.vmap(lambda *item: operation.apply(list(item), nested), axes)(*inputs)
+        except Exception:
+            return None  # It looks at values, or has an error that the loop will raise.
+
+    def record(
+        self, function: Function, inputs: list[Any], wanted: Positions, is_derivative: bool
+    ) -> callee.Tape:
         chosen = {position: inputs[position] for position in wanted}
-        compiled = (
-            type(program.function) is _JITTED and sum(array.size for array in inputs) <= _MOST_TO_COMPILE
+        is_jitted = type(getattr(function, "function", None)) is _JITTED
+        if is_jitted and sum(array.size for array in inputs) <= _MOST_TO_COMPILE:
+            found = self._differentiate_compiled(function, inputs, chosen)
+            if found is not None:
+                return _Tape(*found)
+        results, pullback = jax.vjp(
+            lambda own: function([own.get(*pair) for pair in enumerate(inputs)]), chosen
         )
-        found = compiled and self._differentiate_compiled(program, inputs, chosen)
-        return _Tape(function, chosen, *(found or _differentiate(function, chosen)))
+        return _Tape(results, functools.partial(_pull, pullback, results))
 
     def _differentiate_compiled(
-        self, program: Program, inputs: list[Any], chosen: dict[int, Any]
+        self, call: Any, inputs: list[Any], chosen: dict[int, Any]
     ) -> tuple[list[Any], Pullback] | None:
         """None if the function has static arguments, which only it can tell from the others."""
-        leaves, structure = jax.tree.flatten(program.arguments(inputs))
+        leaves, structure = jax.tree.flatten(call.bind(inputs))
         if structure in self.uncompilable:
             return None
         if self.forward is None:
-            self.forward = jax.jit(functools.partial(_forward, program.function), static_argnums=(0, 1))
+            self.forward = jax.jit(functools.partial(_forward, call.function), static_argnums=(0, 1))
         try:
             indices = {id(leaf): index for index, leaf in enumerate(leaves)}
             at = tuple((position, indices[id(array)]) for position, array in chosen.items())
@@ -190,7 +174,7 @@ class Callee(callee.Callee):
         except Exception:
             self.uncompilable.add(structure)
             return None
-        results = program.results(returned)
+        results = call.results(returned)
         if results and returned is results[0]:
             return results, functools.partial(backward.pull, residuals)
         indices = {id(leaf): index for index, leaf in enumerate(jax.tree.leaves(returned))}
@@ -201,7 +185,7 @@ class Callee(callee.Callee):
             residuals, {order[at]: seed for at, seed in seeds.items()}
         )
 
-    def infer(self, program: Program, specs: Sequence[Spec]) -> list[Spec]:
+    def infer(self, call: Any, specs: Sequence[Spec]) -> list[Spec]:
         inputs = [jax.ShapeDtypeStruct(spec.shape, in_numpy(spec.dtype)) for spec in specs]
-        results = jax.eval_shape(lambda *arrays: program(arrays), *inputs)
+        results = jax.eval_shape(lambda *arrays: call(arrays), *inputs)
         return [Spec(result.shape, dtype(result.dtype)) for result in results]

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy
 from jax.extend.core import Primitive
-from jax.interpreters import mlir
+from jax.interpreters import ad, batching, mlir
 
 from bridge._frameworks.autodiff.probes import probe
 from bridge._frameworks.jax.devices import CPU, jax_device
@@ -32,10 +32,11 @@ def _hold(module: Any, handler: Any) -> None:
     module.add_host_callback(handler if describe is None else describe(handler, [], [])[1])
 
 
-def emit(context: Any, operands: Sequence[Any], handler: Handler, has_side_effect: bool) -> Any:
+def emit(context: Any, operands: Sequence[Any], handler: Handler) -> Any:
     _register(*context.module_context.platforms)
     _hold(context.module_context, handler)
-    lowering = _ffi.ffi_lowering(_TARGET, has_side_effect=has_side_effect)
+    # The mark of a side effect keeps XLA from merging two calls, or lifting one out of a loop.
+    lowering = _ffi.ffi_lowering(_TARGET, has_side_effect=True)
     return lowering(context, *operands, key=numpy.int64(handler.key))
 
 
@@ -49,7 +50,7 @@ def _works() -> bool:
     types = [dtype("float32")]
     sample = Primitive("bridge_sample")
     sample.def_abstract_eval(lambda x: x)
-    mlir.register_lowering(sample, lambda context, x: emit(context, [x], _Copier(types, types, False), True))
+    mlir.register_lowering(sample, lambda context, x: emit(context, [x], _Copier(types, types, False)))
     with jax.default_device(jax_device(CPU)):
         return bool(jax.jit(sample.bind)(numpy.array([1, 2], "float32")).tolist() == [1, 2])
 
@@ -79,6 +80,8 @@ def _lower_mark(context: Any, operand: Any) -> list[Any]:
 _mark = Primitive("bridge_on_this_thread")
 _mark.def_abstract_eval(lambda operand: operand)
 mlir.register_lowering(_mark, _lower_mark)
+ad.deflinear2(_mark, lambda cotangent, _operand: [cotangent])
+batching.defvectorized(_mark)
 
 
 def on_this_thread(results: Any) -> Any:

@@ -11,25 +11,24 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from bridge import _frameworks
-from bridge._convert.convert import as_tensor, to
-from bridge._frameworks.autodiff.callee import Positions, Spec
-from bridge._frameworks.autodiff.operation import Operation
+from bridge._convert.convert import as_tensor
+from bridge._frameworks.autodiff.callee import Spec
+from bridge._frameworks.autodiff.extents import LARGE_PROBE, symbolic_specs
+from bridge._frameworks.autodiff.operation import Derivative, Mapped, Operation, Recording
+from bridge._frameworks.autodiff.turns import Turn, note_use_of_jax
 from bridge._frameworks.jax import callbacks
 from bridge._frameworks.jax.callee import Callee, as_array, conjugate, is_inexact
 from bridge._frameworks.jax.devices import CPU
+from bridge._frameworks.jax.meshes import alike, placement_of, result_type
 from bridge.core.dtype import dtype, in_numpy
 from bridge.core.errors import SpecError
 
 __all__ = ["Callee", "call"]
 
-# For a tangent: the recorded call, its wanted operands, its seeded results, and its number of results.
-Linear = tuple[Operation, Positions, Positions, int] | None
-
 
 @dataclasses.dataclass(eq=False, repr=False)
 class _Node:
     operation: Operation
-    linear: Linear = None
 
     def __repr__(self) -> str:
         return self.operation.name
@@ -39,110 +38,104 @@ _primitive = Primitive("bridge_call")
 _primitive.multiple_results = True
 
 
-def call(operation: Operation, operands: Sequence[Any], linear: Linear = None) -> list[Any]:
-    return list(_primitive.bind(*operands, node=_Node(operation, linear)))
+def call(operation: Operation, operands: Sequence[Any]) -> list[Any]:
+    note_use_of_jax()
+    operation.call.has_narrow_integers = not jax.config.jax_enable_x64
+    return _bind(operation, alike(operands))
+
+
+def _bind(operation: Operation, operands: Sequence[Any]) -> list[Any]:
+    return list(_primitive.bind(*operands, node=_Node(operation)))
 
 
 def _evaluate(*operands: Any, node: _Node) -> list[Any]:
     operation = node.operation
     arrays = [operand if isinstance(operand, jax.Array) else jnp.asarray(operand) for operand in operands]
-    if any(len(array.sharding.device_set) > 1 for array in arrays):
-        # Only the compiler can gather an array's shards.
-        return list(jax.jit(lambda *sharded: call(operation.shelving(bounded=False), sharded))(*arrays))
-    results = operation.run(arrays, operation.callee.receive)
-    ticket = [to(results.pop(), "jax")] if operation.records else []
-    (device,) = next((array for array in arrays if getattr(array, "committed", True)), arrays[0]).devices()
-    # The ticket stays where it is: a copy of it would not keep the tape alive.
-    return [_copy_on(device, operation, result) for result in results] + ticket
+    if not all(array.is_fully_addressable for array in arrays):
+        # Only the compiler can gather shards from other processes.
+        return list(jax.jit(lambda *sharded: _bind(operation, sharded))(*arrays))
+    tensors = list(map(as_tensor, arrays))  # This waits for them, which may take another call's turn.
+    with Turn(operation.callee):
+        results = operation.run(tensors, operation.callee.receive)
+        copies = [_copied(operation, result) for result in results]
+    placement = placement_of(arrays)
+    return [array if array.sharding == placement else jax.device_put(array, placement) for array in copies]
 
 
-def _copy_on(device: Any, operation: Operation, result: Any) -> Any:
+def _copied(operation: Operation, result: Any) -> Any:
     tensor = as_tensor(result)
-    array = as_array(tensor, copy=True) if tensor.device == CPU else as_array(operation.callee.copy(result))
-    return array if array.devices() == {device} else jax.device_put(array, device)
+    return as_array(tensor, copy=True) if tensor.device == CPU else as_array(operation.callee.copy(result))
 
 
 def _describe(*operands: Any, node: _Node) -> list[Any]:
     operation = node.operation
     device = "cuda" if operation.callee.writes_on_cuda and jax.default_backend() == "gpu" else "cpu"
-    specs = operation.result_specs(
-        [Spec(operand.shape, dtype(operand.dtype), device) for operand in operands]
-    )
-    if any(-1 in spec.shape for spec in specs):
-        raise SpecError(f"JAX needs every extent of {operation.name}'s results, but out leaves one unknown.")
+
+    def give_up(symbol: Any) -> None:
+        raise SpecError(
+            f"The shapes of {operation.name}'s results are not in proportion to the symbol {symbol}."
+        )
+
+    specs = [Spec(operand.shape, dtype(operand.dtype), device) for operand in operands]
     return [
-        jax.core.ShapedArray(spec.shape, jax.dtypes.canonicalize_dtype(in_numpy(spec.dtype)))
-        for spec in specs
+        result_type(operands, spec.shape, jax.dtypes.canonicalize_dtype(in_numpy(spec.dtype)))
+        for spec in symbolic_specs(operation, specs, lambda _: LARGE_PROBE, give_up)
     ]
 
 
 def _jvp(operands: Any, tangents: Any, *, node: _Node) -> Any:
-    operation = node.operation
     seeds = {
         position: tangent
         for position, tangent in enumerate(tangents)
         if type(tangent) is not ad.Zero and is_inexact(operands[position])
     }
-    recording = operation.recording(tuple(seeds))
-    *results, ticket = call(recording, operands)
+    forward = Recording(node.operation, len(operands), tuple(seeds))
+    outputs = _bind(forward, operands)
+    results, tape = outputs[: len(outputs) - forward.state_count], forward.take_tape()
     seeded = tuple(position for position, result in enumerate(results) if is_inexact(result))
     found = {}
     if seeds and seeded:
-        shape = tuple(seeds), seeded, len(results)
-        evidence = map(jax.lax.stop_gradient, results)
-        pushed = call(
-            recording.tangent(*shape), [*operands, *seeds.values(), *evidence, ticket], (recording, *shape)
-        )
+        tangent = Derivative(forward, tape, forward.wanted, seeded, is_tangent=True)
+        pushed = _bind(tangent, [*operands, *map(jax.lax.stop_gradient, outputs), *seeds.values()])
         found = dict(zip(seeded, pushed, strict=True))
-    if operation.records:
-        results.append(ticket)
-    return results, [
-        found[position]
-        if position in found
-        else ad.Zero(jax.core.ShapedArray(result.shape, _tangent_type(result)))
-        for position, result in enumerate(results)
-    ]
+    return results, [found[at] if at in found else _no_tangent(result) for at, result in enumerate(results)]
 
 
-def _tangent_type(array: Any) -> Any:
-    return array.dtype if is_inexact(array) else jax.dtypes.float0
+def _no_tangent(array: Any) -> Any:
+    return ad.Zero((jax.typeof if hasattr(jax, "typeof") else jax.core.get_aval)(array).to_tangent_aval())
 
 
 def _transpose(cotangents: Any, *operands: Any, node: _Node) -> list[Any]:
-    if node.linear is None:
+    operation = node.operation
+    if not operation.derived:
         raise NotImplementedError(f"JAX cannot transpose {node}, which it does not know to be linear.")
-    recording, wanted, seeded, result_count = node.linear
-    after = len(operands) - result_count - 1
-    first = after - len(wanted)
-    seeds = {
-        at: conjugate(seed) for at, seed in zip(seeded, cotangents, strict=True) if type(seed) is not ad.Zero
-    }
-    transposed: list[Any] = [None] * len(operands)
-    if seeds:
-        gradient = recording.gradient(wanted, tuple(seeds), result_count)
-        found = call(gradient, [*operands[:first], *seeds.values(), *operands[after:]])
-        for position, value in enumerate(found, first):
-            if ad.is_undefined_primal(operands[position]):
-                transposed[position] = conjugate(value)
-    return transposed
+    seeds = {at: conjugate(seed) for at, seed in enumerate(cotangents) if type(seed) is not ad.Zero}
+    linear = tuple(at for at, operand in enumerate(operands) if ad.is_undefined_primal(operand))
+    if not seeds:
+        return [None] * len(operands)
+    if isinstance(operation, Derivative) and operation.is_tangent:
+        first, seeded = len(operands) - len(operation.wanted), tuple(operation.seeded[at] for at in seeds)
+        wanted = tuple(operation.wanted[at - first] for at in linear)
+        gradient = Derivative(operation.forward, operation.tape, wanted, seeded)
+        given = list(operands[:first])
+    else:
+        # Any other derivative is linear in its seeds too, so its gradient is the same wherever they are.
+        gradient = Derivative(Recording(operation, len(operands), linear), None, linear, tuple(seeds))
+        given = [ad.zeros_like_aval(x.aval) if at in linear else x for at, x in enumerate(operands)]
+    found = dict(zip(linear, map(conjugate, _bind(gradient, alike([*given, *seeds.values()]))), strict=True))
+    return list(map(found.get, range(len(operands))))
 
 
 def _batch(operands: Any, axes: Any, *, node: _Node) -> Any:
     batched = {at: jnp.moveaxis(operands[at], axis, 0) for at, axis in enumerate(axes) if axis is not None}
 
-    def one(operation: Operation, items: dict[int, Any]) -> list[Any]:
-        return call(operation, [items.get(at, operand) for at, operand in enumerate(operands)], node.linear)
+    def on(operation: Operation, items: dict[int, Any]) -> list[Any]:
+        return _bind(operation, alike([items.get(at, operand) for at, operand in enumerate(operands)]))
 
-    size = len(next(iter(batched.values())))
-    if size == 0 or isinstance(jax.lax.iota("int32", 1), jax.core.Tracer):
-        results = jax.lax.map(lambda items: one(node.operation, items), batched)
+    if next(iter(batched.values())).shape[0] == 0:
+        results = jax.lax.map(lambda items: on(node.operation, items), batched)
     else:
-        # Outside a trace, a Python loop needs neither a compilation nor the results' shapes.
-        each = node.operation.shelving(bounded=False)
-        rows = [
-            one(each, dict(zip(batched, items, strict=True))) for items in zip(*batched.values(), strict=True)
-        ]
-        results = list(map(jnp.stack, zip(*rows, strict=True)))
+        results = on(Mapped(node.operation, [axis is not None for axis in axes]), batched)
     return results, [0] * len(results)
 
 
@@ -170,7 +163,7 @@ def _register_checkpoint_rule() -> None:
 
 
 def _let_caches_forget_nodes() -> None:
-    """JAX would keep the last 2,048, each with its constants. Older releases keep none."""
+    """JAX would keep the last 2,048, each with its constants and its tape. Older releases keep none."""
     with contextlib.suppress(Exception):
         from jax._src.util import weakref_cache_key_types
 

@@ -12,15 +12,28 @@ from bridge.core.dtype cimport DType
 from bridge.core.storage cimport hold
 from bridge.core.tensor cimport BY_CONVENTION, READ_ONLY, Tensor, describe
 
+import atexit
 import contextlib
 import secrets
+import time
 import weakref
 
 from bridge._convert.convert import as_tensor
+from bridge._frameworks.autodiff.floats import with_default_floats
 from bridge.core.copies import copy_into
 
 cdef extern from "Python.h":
     void *PyGILState_GetThisThreadState() nogil
+    void PyErr_SetInterrupt() nogil
+
+cdef extern from *:
+    """
+    #include <stdatomic.h>
+    static atomic_int bridge_xla_threads, bridge_exiting;
+    """
+    int xla_threads "bridge_xla_threads"  # How many are in Python, or on their way there.
+    int exiting "bridge_exiting"
+    int atomic_fetch_add(void *, int) nogil
 
 # A weak reference to each Handler, by its key.
 cdef dict handlers = {}
@@ -95,21 +108,43 @@ cdef object answer(const frame_t *frame, bint on_xla_thread):
     operands = tensors_on(&frame.operands, handler.operand_types, device, READ_ONLY | BY_CONVENTION)
     outputs = tensors_on(&frame.results, handler.result_types, device, 0)
     if handler.on_cuda or not on_xla_thread:
-        return handler(operands, outputs, stream)
+        return with_default_floats(handler, operands, outputs, stream)
     with handler.on_xla_thread():
-        return handler(operands, outputs, stream)
+        return with_default_floats(handler, operands, outputs, stream)
 
 
 cdef void *answer_or_fail(const frame_t *frame, bint on_xla_thread) noexcept with gil:
     try:
         return error_of(frame.api, answer(frame, on_xla_thread))
     except BaseException as error:
-        return error_of(frame.api, repr(error))
+        failure = error_of(frame.api, repr(error))
+        if isinstance(error, KeyboardInterrupt):
+            PyErr_SetInterrupt()  # XLA passes on only text. Python raises it again after the program.
+        return failure
+
+
+cdef void *answer_on_xla_thread(const frame_t *frame) noexcept nogil:
+    cdef const char *reason = "Python is exiting."
+    cdef error_request_t refusal = error_request_t(sizeof(error_request_t), NULL, reason, UNKNOWN_ERROR)
+    atomic_fetch_add(&xla_threads, 1)
+    cdef void *failure = frame.api.create_error(&refusal) if exiting else answer_or_fail(frame, True)
+    atomic_fetch_add(&xla_threads, -1)
+    return failure
+
+
+@atexit.register
+def _wait_for_xla_threads():
+    """A thread that asks for the GIL of an interpreter that is ending hangs, or aborts the process."""
+    atomic_fetch_add(&exiting, 1)
+    while xla_threads:
+        time.sleep(0.001)
 
 
 cdef void *entry(const frame_t *frame) noexcept nogil:
     if frame.extension == NULL or frame.extension.kind != METADATA_EXTENSION:
-        return answer_or_fail(frame, PyGILState_GetThisThreadState() == NULL)
+        if PyGILState_GetThisThreadState() == NULL:
+            return answer_on_xla_thread(frame)
+        return answer_or_fail(frame, False)
     metadata = frame.extension.metadata
     metadata.version.major, metadata.version.minor, metadata.traits = FFI_MAJOR, FFI_MINOR, 0
     return NULL

@@ -81,6 +81,8 @@ def _flatten(value: Any, operands: list[Any], are_arguments: bool) -> Any:
         operands.append(value)  # It may be a symbol, which has a value only in the graph.
         return ("operand",)
     names = _fields_of(type(value)).split()
+    if isinstance(value, (torch.nn.ParameterDict, torch.nn.ParameterList)):
+        value = dict(value.items()) if isinstance(value, torch.nn.ParameterDict) else list(value)
     if isinstance(value, Mapping):
         kind, names, parts = "mapping", list(value.keys()), list(value.values())
     elif names:

@@ -1,31 +1,21 @@
 """Makes a foreign function appear in PyTorch's autograd and in torch.func."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.autograd.forward_ad import unpack_dual
 
-from bridge._frameworks.autodiff.operation import Operation
-from bridge._frameworks.autodiff.probes import probe
-from bridge._frameworks.torch.callee import Callee, is_inexact
+from bridge._frameworks.autodiff.operation import Derivative, Mapped, Operation, Recording
+from bridge._frameworks.torch import transforms
+from bridge._frameworks.torch.callee import Callee
 from bridge._frameworks.torch.operator import execute
-from bridge._frameworks.torch.shapes import has_data
+from bridge._frameworks.torch.tapes import is_inexact
 
 __all__ = ["Callee", "call"]
-
-
-@probe
-def _transform_check() -> Callable[[], bool] | None:
-    """Tells whether a torch.func transform is running."""
-    check, seen = torch._C._are_functorch_transforms_active, []
-
-    def look(x: Any) -> Any:
-        seen.append(check())
-        return x
-
-    torch.vmap(look)(look(torch.zeros(1, device="cpu")))
-    return check if seen == [False, True] else None
 
 
 def _has_tangent(tensor: Any) -> bool:
@@ -35,43 +25,61 @@ def _has_tangent(tensor: Any) -> bool:
 def call(operation: Operation, operands: Sequence[Any]) -> Sequence[Any]:
     if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         raise NotImplementedError(f"torch.jit.trace cannot record {operation.name}. Use torch.compile.")
-    check = _transform_check()
-    transformed = check is None or check()
-    if transformed or any(map(_has_tangent, operands)):
+    if (older := transforms.older_vmap()) and any(batched := list(map(older[0], operands))):
+        return list(older[1](functools.partial(call, Mapped(operation, batched)), operands))
+    innermost = transforms.innermost()
+    transform = "other" if innermost is None else innermost(operands)
+    if transform == "Functionalize" and (below := transforms.below_functionalize()):
+        return list(below(functools.partial(call, operation), operands))
+    apply: Any = _Transformable.apply if transform else _Differentiable.apply
+    if transform == "Vmap":
+        wanted = []  # Its rule comes back here, with the whole batch.
+    elif transform or any(map(_has_tangent, operands)):
         # A tensor does not tell whether an outer transform is differentiating it.
-        wanted = tuple(position for position, operand in enumerate(operands) if is_inexact(operand))
-    elif torch.is_grad_enabled():
-        wanted = tuple(position for position, operand in enumerate(operands) if operand.requires_grad)
+        wanted = [position for position, operand in enumerate(operands) if is_inexact(operand)]
     else:
-        wanted = ()
-    apply: Any = _Transformable.apply if transformed else _Differentiable.apply
-    if wanted:
-        return list(apply(operation.recording(wanted), *operands)[:-1])
-    return list(apply(operation, *operands)) if transformed else execute(operation, operands)
+        wanted = [
+            at for at, operand in enumerate(operands) if operand.requires_grad and torch.is_grad_enabled()
+        ]
+    if not wanted:
+        return list(apply(operation, *operands)) if transform else execute(operation, operands)
+    forward = Recording(operation, len(operands), tuple(wanted))
+    outputs = apply(forward, *operands)
+    # The outputs are saved for the backward pass, and the caller may write to its results.
+    return [output.clone() for output in outputs[: len(outputs) - forward.state_count]]
 
 
-def _save(ctx: Any, operation: Operation, operands: Sequence[Any], results: Sequence[Any]) -> None:
-    ctx.operation = operation
-    ctx.inexact = tuple(position for position, result in enumerate(results) if is_inexact(result))
-    ctx.result_count = len(results)
+def _save(ctx: Any, forward: Operation, operands: Sequence[Any], outputs: Sequence[Any]) -> None:
     ctx.set_materialize_grads(False)
-    if operation.records:
-        # The tape shares the operands' memory. Once they are saved, autograd notices a write to them.
-        ctx.save_for_backward(*operands, results[-1])
-        ctx.save_for_forward(*operands, results[-1])
+    if not isinstance(forward, Recording):
+        return
+    # Autograd drops what is saved when it has no more use for it, so a saved tensor holds the tape.
+    holder: Any = torch.empty(0, device="cpu")
+    holder.tape = forward.take_tape()
+    ctx.forward_pass, ctx.tape = forward, holder.tape and weakref.ref(holder.tape)
+    ctx.save_for_backward(*operands, *outputs, holder)
+    ctx.save_for_forward(*operands, *outputs, holder)
 
 
-def _spread(positions: Sequence[int], values: Sequence[Any], length: int) -> tuple[Any, ...]:
-    by_position = dict(zip(positions, values, strict=True))
-    return tuple(map(by_position.get, range(length)))
-
-
-def _given(derivatives: Sequence[Any]) -> dict[int, Any]:
-    return {
-        position: value
-        for position, value in enumerate(derivatives)
-        if value is not None and is_inexact(value)
+def _derive(ctx: Any, saved: Sequence[Any], given: Sequence[Any], is_tangent: bool) -> tuple[Any, ...]:
+    forward = ctx.forward_pass
+    operands, outputs = saved[: forward.arity], [output.detach() for output in saved[forward.arity :]]
+    results = outputs[: len(outputs) - forward.state_count]
+    seeds = {
+        at: seed if seed.layout is torch.strided else seed.to_dense()
+        for at, seed in enumerate(given if is_tangent else given[: len(results)])
+        if seed is not None and is_inexact(seed)
     }
+    if is_tangent:
+        sought = tuple(at for at, result in enumerate(results) if is_inexact(result))
+    else:
+        sought = tuple(at for at in forward.wanted if ctx.needs_input_grad[at + 1])
+    like, found = outputs if is_tangent else operands, {}
+    if seeds and sought:
+        wanted, seeded = (tuple(seeds), sought) if is_tangent else (sought, tuple(seeds))
+        derivative = Derivative(forward, ctx.tape and ctx.tape(), wanted, seeded, is_tangent)
+        found = dict(zip(sought, call(derivative, [*operands, *outputs, *seeds.values()]), strict=True))
+    return tuple(found[at].to(tensor.device) if at in found else None for at, tensor in enumerate(like))
 
 
 class _Differentiable(torch.autograd.Function):
@@ -79,35 +87,24 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, operation: Operation, *operands: Any) -> Any:
-        results = tuple(execute(operation, operands))
-        _save(ctx, operation, operands, results)
-        return results
+        outputs = tuple(execute(operation, operands, shared=True))
+        _save(ctx, operation, operands, outputs)
+        return outputs
 
     @staticmethod
-    def backward(ctx: Any, *result_gradients: Any) -> Any:
-        *operands, ticket = ctx.saved_tensors
-        seeds = _given(result_gradients)
-        wanted = tuple(
-            position for position, needed in enumerate(ctx.needs_input_grad[1:]) if needed and seeds
-        )
-        gradients = []
-        if wanted:
-            found = call(ctx.operation.gradient(wanted, tuple(seeds)), [*operands, *seeds.values(), ticket])
-            gradients = [value.to(operands[at].device) for at, value in zip(wanted, found, strict=True)]
-        return None, *_spread(wanted, gradients, len(operands))
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return None, *_derive(ctx, ctx.saved_tensors[:-1], gradients, False)
 
     @staticmethod
-    def jvp(ctx: Any, _operation: None, *operand_tangents: Any) -> Any:
-        *operands, ticket = ctx.saved_tensors
-        seeds = _given(operand_tangents)
-        found = call(ctx.operation.tangent(tuple(seeds), ctx.inexact), [*operands, *seeds.values(), ticket])
-        return _spread(ctx.inexact, found, ctx.result_count)
+    def jvp(ctx: Any, _operation: None, *tangents: Any) -> Any:
+        with (transforms.forward_mode_on() or contextlib.nullcontext)():
+            return _derive(ctx, [unpack_dual(each).primal for each in ctx.saved_tensors[:-1]], tangents, True)  # type: ignore[no-untyped-call]
 
 
 class _Transformable(_Differentiable):
     @staticmethod
     def forward(operation: Operation, *operands: Any) -> Any:  # type: ignore[override]
-        return tuple(execute(operation, operands))
+        return tuple(execute(operation, operands, shared=isinstance(operation, Recording)))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -116,14 +113,8 @@ class _Transformable(_Differentiable):
     @staticmethod
     def vmap(info: Any, in_dims: Any, operation: Operation, *operands: Any) -> Any:
         if info.batch_size == 0:
-            raise ValueError(f"vmap calls {operation.name} for each item, so it needs at least one.")
-        columns = [
-            [operand] * info.batch_size if axis is None else operand.unbind(axis)
-            for operand, axis in zip(operands, in_dims[1:], strict=True)
-        ]
-        apply: Any = _Transformable.apply
-        # Stacking copies the tickets.
-        each = operation.shelving(bounded=not has_data(operands))
-        rows = [apply(each, *row) for row in zip(*columns, strict=True)]
-        results = tuple(map(torch.stack, zip(*rows, strict=True)))
+            raise ValueError(f"vmap needs at least one item to call {operation.name}.")
+        axes = in_dims[1:]
+        moved = [x if axis is None else x.movedim(axis, 0) for x, axis in zip(operands, axes, strict=True)]
+        results = tuple(call(Mapped(operation, [axis is not None for axis in axes]), moved))
         return results, (0,) * len(results)

@@ -8,21 +8,41 @@ from typing import Any
 
 import torch
 
+from bridge._convert.convert import to
 from bridge._frameworks.autodiff.callee import Spec
-from bridge._frameworks.autodiff.operation import LARGE_PROBE, Operation, check_result, run_now
+from bridge._frameworks.autodiff.extents import symbolic_specs
+from bridge._frameworks.autodiff.operation import Operation, Receive, check_result, lent_receiver
 from bridge._frameworks.torch.callee import spec_of
 from bridge._frameworks.torch.shapes import has_data
 from bridge.core.dtype import dtype
-from bridge.core.errors import SpecError
 
 # What each node of a graph calls, with its results' specs. Nothing tells when a graph has gone.
 _nodes: dict[str, tuple[Operation, list[Spec]]] = {}
 
 
-def execute(operation: Operation, operands: Sequence[Any]) -> list[Any]:
-    if not has_data(operands):
-        return _trace(operation, operands)
-    return _on_callers_device(operation, operands, run_now(operation, operands, "torch"))
+def execute(operation: Operation, operands: Sequence[Any], shared: bool = False) -> list[Any]:
+    """If `shared`, the results may be on the callee's memory, and nothing must write to them."""
+    if has_data(operands):
+        return _run(operation, operands, operation.callee.receive, shared)
+    # Where a size is taken as an int, the graph is specialised for it.
+    specs = symbolic_specs(operation, list(map(spec_of, operands)), _present_size, int)
+    # The key is new in each process, so that a cache of compiled graphs never matches another function.
+    key = uuid.uuid4().hex
+    _nodes[key] = operation, [spec._replace(shape=(0,) * len(spec.shape)) for spec in specs]
+    return list(_operator()(key, list(operands), [extent for spec in specs for extent in spec.shape]))
+
+
+def _present_size(symbol: Any) -> int:
+    return int(getattr(getattr(symbol, "node", None), "hint", None) or symbol)
+
+
+def _run(operation: Operation, operands: Sequence[Any], receive: Receive, shared: bool) -> list[Any]:
+    results = [
+        to(result, "torch", share_readonly=True) if shared else operation.callee.hand_back(result, "torch")
+        for result in operation.run(operands, receive)
+    ]
+    device = _device_of(operands)
+    return results if device is None else [result.to(device) for result in results]
 
 
 def _device_of(operands: Sequence[Any]) -> Any:
@@ -32,53 +52,6 @@ def _device_of(operands: Sequence[Any]) -> Any:
     return None
 
 
-def _on_callers_device(operation: Operation, operands: Sequence[Any], results: list[Any]) -> list[Any]:
-    if (device := _device_of(operands)) is not None:
-        count = len(results) - operation.records
-        results[:count] = [result.to(device) for result in results[:count]]
-    return results
-
-
-def _trace(operation: Operation, operands: Sequence[Any]) -> list[Any]:
-    specs, shapes = _symbolic_results(operation, operands)
-    if any(-1 in spec.shape for spec in specs):
-        raise SpecError(
-            f"PyTorch needs every extent of {operation.name}'s results, but out leaves one unknown."
-        )
-    # The key is new in each process, so that a cache of compiled graphs never matches another function.
-    key = uuid.uuid4().hex
-    _nodes[key] = operation, specs
-    return list(_operator()(key, list(operands), [extent for shape in shapes for extent in shape]))
-
-
-def _symbolic_results(operation: Operation, operands: Sequence[Any]) -> tuple[list[Spec], list[Any]]:
-    """The results' specs, and their shapes in terms of the operands' symbolic extents.
-
-    Shapes are inferred at two sizes. Unless each extent is then fixed or follows one symbol, the graph is
-    specialised for the present size.
-    """
-    symbols = {str(n): n for operand in operands for n in operand.shape if isinstance(n, torch.SymInt)}
-
-    def specs_at(sizes: dict[str, int]) -> list[Spec]:
-        shapes = ([sizes.get(str(extent), extent) for extent in operand.shape] for operand in operands)
-        return operation.result_specs(list(map(spec_of, operands, shapes)))
-
-    if symbols:
-        try:
-            now = {name: int(symbol.node.hint) for name, symbol in symbols.items()}
-            other = {name: now[name] + LARGE_PROBE * count for count, name in enumerate(symbols, 1)}
-            following = {(now[name], other[name]): symbol for name, symbol in symbols.items()}
-            specs = specs_at(now)
-            return specs, [
-                [a if a == b else following[a, b] for a, b in zip(spec.shape, probe.shape, strict=True)]
-                for spec, probe in zip(specs, specs_at(other), strict=True)
-            ]
-        except (AttributeError, KeyError, TypeError, ValueError):
-            pass
-    specs = specs_at({name: int(symbol) for name, symbol in symbols.items()})
-    return specs, [spec.shape for spec in specs]
-
-
 def _promised(key: str, extents: Sequence[int]) -> list[Spec]:
     rest = iter(extents)
     return [spec._replace(shape=tuple(itertools.islice(rest, len(spec.shape)))) for spec in _nodes[key][1]]
@@ -86,23 +59,19 @@ def _promised(key: str, extents: Sequence[int]) -> list[Spec]:
 
 def _run_node(key: str, operands: Sequence[Any], extents: Sequence[int]) -> list[Any]:
     operation = _nodes[key][0]
-    # A compiled graph reuses an operand's memory after its last use, whatever a tape still holds.
-    receive = operation.callee.receive_copy if operation.records else operation.callee.receive
     # An operator runs with autograd switched off, and the function may call back into PyTorch.
     with torch.inference_mode(False):
-        results = run_now(operation, operands, "torch", receive)
+        results = _run(operation, operands, lent_receiver(operation.callee), False)
     for result, promised in zip(results, _promised(key, extents), strict=True):
         check_result(operation, result.shape, dtype(result.dtype), promised)
-    return [result.contiguous() for result in _on_callers_device(operation, operands, results)]
+    return [result.contiguous() for result in results]
 
 
 def _describe_node(key: str, operands: Sequence[Any], extents: Sequence[int]) -> list[Any]:
-    devices = [_device_of(operands) or "cpu"] * len(_nodes[key][1])
-    if _nodes[key][0].records:
-        devices[-1] = "cpu"
+    device = _device_of(operands) or "cpu"
     return [
         operands[0].new_empty(spec.shape, dtype=getattr(torch, spec.dtype.name), device=device)
-        for spec, device in zip(_promised(key, extents), devices, strict=True)
+        for spec in _promised(key, extents)
     ]
 
 
