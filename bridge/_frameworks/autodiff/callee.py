@@ -92,6 +92,9 @@ class Callee:
         """A copy of its own tensor, from the framework's allocator if that is the faster."""
         return to(tensor, self.name, copy=True)
 
+    def wait_for(self, results: list[Any]) -> None:
+        """Raises if they are being computed in the background, and cannot be finished."""
+
     def hand_back(self, result: Any, target: str) -> Any:
         """A copy for the caller, since either side may write to a result that the other still needs."""
         tensor = as_tensor(result)

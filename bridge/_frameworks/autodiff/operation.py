@@ -54,18 +54,22 @@ class Operation:
     ) -> Any:
         return self.inner.pull_by_hand(inputs, results, seeds, wanted)
 
+    def start(self, operands: Sequence[Any], receive: Receive) -> list[Any]:
+        """`apply`, for the outermost operation."""
+        return self.apply(list(map(receive, operands)))
+
     def run(self, operands: Sequence[Any], receive: Receive) -> list[Any]:
         """The callee's results. `receive` makes a callee's tensor of an operand."""
-        with self.callee.scope(operands):
-            outputs = self.apply(list(map(receive, operands)))
-            if not self.derived:
-                return outputs
-            if not all(map(self.callee.agree, outputs[self.derived :: 2], outputs[self.derived + 1 :: 2])):
+        callee, count = self.callee, self.derived
+        with callee.scope(operands):
+            outputs = self.start(operands, receive)
+            callee.wait_for(outputs)
+            if count and not all(map(callee.agree, outputs[count::2], outputs[count + 1 :: 2])):
                 raise RuntimeError(
                     f"This derivative runs {self.name} again, and it gave other results. It uses random "
                     "numbers or state that cannot be put back, so pass those as arguments."
                 )
-            return outputs[: self.derived]
+        return outputs[:count] if count else outputs
 
 
 class Recording(Operation):
@@ -97,11 +101,8 @@ class Recording(Operation):
         self.state_count = len(state)
         return [*results, *state]
 
-    def run(self, operands: Sequence[Any], receive: Receive) -> list[Any]:
-        if not self.notes_state:
-            return self.inner.run(operands, receive)
-        with self.callee.scope(operands):
-            return self.apply(list(map(receive, operands)), False, self._tapes)
+    def start(self, operands: Sequence[Any], receive: Receive) -> list[Any]:
+        return self.apply(list(map(receive, operands)), False, self._tapes)
 
     def result_specs(self, specs: Sequence[Spec]) -> list[Spec]:
         self._tapes = None  # It is being traced, and may then run many times.
@@ -131,11 +132,10 @@ class Derivative(Operation):
         self.is_tangent = is_tangent
         self.given, self.derived = (wanted, len(seeded)) if is_tangent else (seeded, len(wanted))
 
-    def run(self, operands: Sequence[Any], receive: Receive) -> list[Any]:
+    def start(self, operands: Sequence[Any], receive: Receive) -> list[Any]:
         if self.tape is None:
-            return super().run(operands, receive)
-        with self.callee.scope(operands):
-            return self._derive(self.tape, list(map(receive, operands[-len(self.given) :])), False)
+            return super().start(operands, receive)
+        return self._derive(self.tape, list(map(receive, operands[-len(self.given) :])), False)
 
     def apply(self, inputs: list[Any], nested: bool = False) -> list[Any]:
         arity, first_seed = self.forward.arity, len(inputs) - len(self.given)

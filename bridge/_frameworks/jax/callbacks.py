@@ -1,5 +1,6 @@
 """Runs an Operation from inside a compiled program, on XLA's own buffers where it can."""
 
+import atexit
 import functools
 import traceback
 import types
@@ -9,7 +10,9 @@ from typing import Any
 
 import jax
 import jax.experimental
+import numpy
 from jax.interpreters import mlir
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from bridge._convert.convert import as_tensor, to
 from bridge._frameworks.autodiff.callee import Spec
@@ -111,6 +114,17 @@ def _is_local(module: Any) -> bool:
     return bool(getattr(axes, "num_devices", 1) == 1)
 
 
+@functools.cache
+def _finish_at_exit() -> None:
+    """JAX's callback aborts an interpreter that is ending. A program on every device waits for earlier ones."""
+
+    @atexit.register
+    def finish() -> None:
+        devices = jax.local_devices()
+        split = NamedSharding(Mesh(numpy.array(devices), ["all"]), PartitionSpec("all"))
+        jax.device_put(numpy.zeros(len(devices), "float32"), split).sum().block_until_ready()
+
+
 def lower(context: Any, operands: Sequence[Any], operation: Operation) -> Any:
     module, program = context.module_context, _program_of(context.module_context)
     operand_types = [dtype(operand.dtype) for operand in context.avals_in]
@@ -129,4 +143,7 @@ def lower(context: Any, operands: Sequence[Any], operation: Operation) -> Any:
         ),
         [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in context.avals_out],
     )
-    return mlir.lower_fun(call, multiple_results=True)(context, *operands)
+    _finish_at_exit()
+    # Without the barrier, a result that the program returns would lie on the one device that made the call.
+    lowering = mlir.lower_fun(lambda *arrays: jax.lax.optimization_barrier(call(*arrays)), multiple_results=True)
+    return lowering(context, *operands)

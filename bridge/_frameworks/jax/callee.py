@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,8 +14,8 @@ from bridge._convert.convert import as_tensor, to
 from bridge._frameworks.autodiff import callee
 from bridge._frameworks.autodiff.callee import NO_SCOPE, Function, Positions, Spec
 from bridge._frameworks.autodiff.operation import Operation
-from bridge._frameworks.autodiff.turns import note_use_of_jax
-from bridge._frameworks.jax.custom_call import on_this_thread
+from bridge._frameworks.autodiff.turns import PATIENCE_SECONDS, note_use_of_jax
+from bridge._frameworks.jax.custom_call import is_on_spare_device, on_this_thread
 from bridge._frameworks.jax.devices import CPU
 from bridge._frameworks.jax.receiving import computes_in, enable_x64
 from bridge.core.dtype import dtype, in_numpy
@@ -125,6 +126,19 @@ class Callee(callee.Callee):
 
     def copy(self, tensor: Any) -> Any:
         return jnp.copy(tensor)
+
+    def wait_for(self, results: list[Any]) -> None:
+        if not is_on_spare_device():
+            return
+        # That device computes at once, unless it has to fetch an array through XLA's other threads.
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not all(result.is_ready() for result in results if isinstance(result, jax.Array)):
+            if time.monotonic() > deadline:
+                raise RuntimeError(
+                    "This JAX function is called from inside a compiled program, and XLA has no thread left to "
+                    "fetch the arrays that it closes over. Jit the function, or pass them as arguments."
+                )
+            time.sleep(0.0002)
 
     def ones_like(self, tensor: Any) -> Any:
         return jnp.ones_like(tensor)

@@ -71,6 +71,11 @@ def spare_device() -> Any:
     return device if result.devices() == {device} and result.item() == -1 else None
 
 
+def is_on_spare_device() -> bool:
+    device = jax.default_device.value
+    return getattr(device, "platform", None) == "cpu" and device.client is not jax_device(CPU).client
+
+
 def _lower_mark(context: Any, operand: Any) -> list[Any]:
     if tuple(context.module_context.platforms) == ("cpu",):
         _hold(context.module_context, id)
