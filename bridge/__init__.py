@@ -27,7 +27,7 @@ from bridge.core.tensor import Tensor
 from bridge.core.tracking import track_copies
 from bridge.core.wrap import wrap
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BridgeError",

@@ -1,4 +1,7 @@
-"""Private. The C API's capsule and header. Compiled extensions look for `bridge._capi.API` by that name."""
+"""The C API's capsule and header. Compiled extensions look for `bridge._capi.API` by that name.
+
+It may import `_convert`, `_ingest` and `core`.
+"""
 
 from pathlib import Path
 

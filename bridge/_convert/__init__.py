@@ -1,1 +1,4 @@
-"""Private. Conversion: `to`, `explain`, containers, the plan and the limits of targets."""
+"""`to`, `explain` and `stack`, with containers, specs, the plan and the limits of targets.
+
+It may import `_ingest` and `core`, and names no framework.
+"""

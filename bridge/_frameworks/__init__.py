@@ -1,8 +1,10 @@
-"""Private, but for `register`. Finds the adapter for a target's name or a tensor's type.
+"""All that names a framework, and `register`. It may import `_convert` and the layers below that.
 
-An adapter is a module or a folder here, imported only when its framework is asked for or one of its
-objects is met. It may have `target()` and `reader_for(cls)`. For sparse and ragged tensors, its
-`composites.py` may have `take_apart(obj)`, `sparse_target()` and `ragged_target()`.
+This module finds the adapter for a target's name or a tensor's type. An adapter is a module or a folder
+here, imported only when its framework is asked for or one of its objects is met.
+
+An adapter may have `target()` and `reader_for(cls)`. For sparse and ragged tensors, its `composites.py` may
+have `take_apart(obj)`, `sparse_target()` and `ragged_target()`.
 """
 
 from __future__ import annotations

@@ -1,1 +1,1 @@
-"""Private. Ingest: any object becomes one Tensor. There is one module for each protocol."""
+"""Makes a Tensor of any object, with one module for each protocol. It may import `core`."""

@@ -67,7 +67,7 @@ def test_first_uses_in_several_threads_at_once():
         uses = [lambda: pickle.dumps(tensor), lambda: bridge.share(tensor)]
         uses += [lambda name=name: getattr(bridge, name) for name in bridge.__all__]
         # What unpickling imports.
-        stored = ["_processes", "_processes.messages", "_processes.courier", "_files.graphs.specs"]
+        stored = ["_processes", "_processes.messages", "_processes.courier", "_convert.specs"]
         uses += [lambda name=name: __import__(f"bridge.{name}") for name in stored]
         barrier = threading.Barrier(len(uses))
         # Each module is locked for a while before it appears in sys.modules.

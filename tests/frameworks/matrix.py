@@ -1,4 +1,4 @@
-"""Producers x targets x dtypes x layouts. Run as a script, it checks every cell and prints docs' tables."""
+"""Producers x targets x dtypes x layouts. Run as a script, it prints the table in docs/sharing.md."""
 
 import collections
 import functools
@@ -120,32 +120,16 @@ def check_route(producer, target):
     return outcomes
 
 
-def markdown(heading, rows):
-    lines = [heading, ["---"] * len(heading), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def tables():
+def dtype_table():
+    """Dtypes that fare alike have one row."""
     targets = [name for name in FRAMEWORKS if name != "numpy"]
-
-    def from_numpy(*cell):
-        return [check_route("numpy", target)[cell] for target in targets]
-
-    def counts(producer, target):
-        tally = collections.Counter(check_route(producer, target).values())
-        return (
-            "" if producer == target else " / ".join(str(tally[key]) for key in ("share", "copy", "refuse"))
-        )
-
-    return {
-        "dtypes": markdown(["dtype", *targets], [[name, *from_numpy(name, "dense")] for name in DTYPES]),
-        "layouts": markdown(["layout", *targets], [[name, *from_numpy("float32", name)] for name in LAYOUTS]),
-        "routes": markdown(
-            ["from \\ to", *FRAMEWORKS],
-            [[producer, *(counts(producer, target) for target in FRAMEWORKS)] for producer in FRAMEWORKS],
-        ),
-    }
+    rows = collections.defaultdict(list)
+    for name in DTYPES:
+        rows[tuple(check_route("numpy", target)[name, "dense"] for target in targets)].append(name)
+    lines = [["dtype", *targets], *([", ".join(names), *row] for row, names in rows.items())]
+    lines.insert(1, ["---"] * len(lines[0]))
+    return "\n".join(f"|{'|'.join(line)}|" for line in lines)
 
 
 if __name__ == "__main__":
-    print(*tables().values(), sep="\n\n")
+    print(dtype_table())

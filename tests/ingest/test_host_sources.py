@@ -103,7 +103,7 @@ def test_unaligned_memory_is_shared_with_numpy():
         (None, TypeError, "NoneType is not a tensor"),
         (numpy.ndarray, TypeError, "type is not a tensor"),
     ],
-    ids=repr,
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
 )
 def test_refusals(source, error, cause):
     with pytest.raises(error, match=cause):

@@ -151,6 +151,7 @@ class Callee:
         again, before = to(again, "numpy"), to(before, "numpy")
         if before.dtype.kind in "biu" or numpy.array_equal(again, before):
             return True
-        tolerance = float(max(ml_dtypes.finfo(each.dtype).eps for each in (again, before))) ** (2 / 3)
+        limits = map(ml_dtypes.finfo, (again.dtype, before.dtype))
+        tolerance = float(max(each.eps for each in limits)) ** (2 / 3)
         scale = float(numpy.abs(before[numpy.isfinite(before)]).max(initial=0))
         return numpy.allclose(again.astype(complex), before.astype(complex), 0, tolerance * scale, True)

@@ -23,7 +23,7 @@ def symbolic_specs(
     # A symbol is written as a number once it has been given up.
     named: list[Any] = [
         spec._replace(shape=tuple(n if isinstance(n, int) else str(n) for n in spec.shape)) for spec in specs
-    ]  # type: ignore[misc]
+    ]
     sizes = {name: size_of(symbol) for name, symbol in symbols.items()}
 
     def specs_at(changed: dict[str, int]) -> list[Spec]:

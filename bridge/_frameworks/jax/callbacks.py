@@ -116,7 +116,7 @@ def _is_local(module: Any) -> bool:
 
 @functools.cache
 def _finish_at_exit() -> None:
-    """JAX's callback aborts an interpreter that is ending. A program on every device waits for earlier ones."""
+    """JAX's callback aborts an interpreter that is ending. A last program waits for the earlier ones."""
 
     @atexit.register
     def finish() -> None:
@@ -145,5 +145,7 @@ def lower(context: Any, operands: Sequence[Any], operation: Operation) -> Any:
     )
     _finish_at_exit()
     # Without the barrier, a result that the program returns would lie on the one device that made the call.
-    lowering = mlir.lower_fun(lambda *arrays: jax.lax.optimization_barrier(call(*arrays)), multiple_results=True)
+    lowering = mlir.lower_fun(
+        lambda *arrays: jax.lax.optimization_barrier(call(*arrays)), multiple_results=True
+    )
     return lowering(context, *operands)

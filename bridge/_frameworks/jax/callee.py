@@ -135,8 +135,8 @@ class Callee(callee.Callee):
         while not all(result.is_ready() for result in results if isinstance(result, jax.Array)):
             if time.monotonic() > deadline:
                 raise RuntimeError(
-                    "This JAX function is called from inside a compiled program, and XLA has no thread left to "
-                    "fetch the arrays that it closes over. Jit the function, or pass them as arguments."
+                    "This JAX function is called from inside a compiled program, and XLA has no thread left "
+                    "to fetch the arrays that it closes over. Jit the function, or pass them as arguments."
                 )
             time.sleep(0.0002)
 

@@ -113,7 +113,7 @@ class Callee(callee.Callee):
 
             @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
             def apply(item: dict[int, Any]) -> list[Any]:
-                return operation.apply([item.get(at, tensor) for at, tensor in enumerate(inputs)])
+                return list(operation.apply([item.get(at, tensor) for at, tensor in enumerate(inputs)]))
 
             with contextlib.suppress(Exception):
                 return tf.vectorized_map(apply, items, fallback_to_while_loop=False, warn=False)

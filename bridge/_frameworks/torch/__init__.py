@@ -56,7 +56,9 @@ def _check_dense(tensor: torch.Tensor) -> None:
         what = "A masked tensor" if kind.__name__ == "MaskedTensor" else f"A {kind.__name__}"
         raise LayoutError(f"{what} has no memory of its own to share. Take out its plain tensor first.")
     if tensor.layout != torch.strided:
-        raise LayoutError(f"A tensor of layout {tensor.layout} has no DLPack form. Use bridge.to, or to_dense().")
+        raise LayoutError(
+            f"A tensor of layout {tensor.layout} has no DLPack form. Use bridge.to, or to_dense()."
+        )
     if tensor.is_meta:
         raise DeviceError("A meta tensor has no data.")
 

@@ -124,7 +124,7 @@ class Journal:
     def _enter(self, module: Any, _args: Any) -> None:
         if threading.get_ident() != self._thread:
             return
-        if isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():
+        if isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():  # type: ignore[misc]
             raise ValueError(
                 f"Its {type(module).__name__} has no weights yet. Call it once outside the trace."
             )

@@ -37,7 +37,7 @@ def below_functionalize() -> Callable[[Call, Sequence[Any]], Sequence[Any]] | No
     from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
 
     def below(call: Call, tensors: Sequence[Any]) -> Sequence[Any]:
-        level: Any = FunctorchFunctionalizeAPI(retrieve_current_functorch_interpreter())  # type: ignore[no-untyped-call]
+        level: Any = FunctorchFunctionalizeAPI(retrieve_current_functorch_interpreter())  # type: ignore[arg-type]
         plain = level.unwrap_tensors(tuple(tensors))
         with level.redispatch_to_next():
             results = call(plain)

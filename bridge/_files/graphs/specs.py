@@ -1,3 +1,0 @@
-from bridge._convert.specs import TensorSpec, parse_specs
-
-__all__ = ["TensorSpec", "parse_specs"]
