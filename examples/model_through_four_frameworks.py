@@ -1,11 +1,13 @@
 """Takes a bfloat16 state dict from PyTorch through JAX and NumPy to TensorFlow, bit for bit."""
 
+import jax
 import tensorflow as tf
 import torch
 from minilm import cast, weights_from_command_line
 
 import bridge
 
+jax.config.update("jax_enable_x64", True)  # Or the model's int64 buffers would arrive as int32.
 state = cast(weights_from_command_line(__doc__), torch.bfloat16)
 arrived = bridge.to(bridge.to(bridge.to(state, "jax"), "numpy"), "tensorflow")
 

@@ -24,6 +24,7 @@ from importlib import import_module
 
 from bridge._convert.spreads import Spread
 from bridge._ingest.instances import refuse_if_holding_tensors
+from bridge.core import hooks
 from bridge.core.errors import BridgeError, DeviceError, DTypeError, LayoutError, passing_through
 
 
@@ -293,7 +294,7 @@ cdef object composite_behind(obj, refusal, Walk walk):
 
     refusal: the error from reading it, or None if it offers no way to be read.
     """
-    composite = composites().take_apart(obj)
+    composite = hooks.frameworks().composite_of(obj)
     if composite is not None:
         return composite
     if refusal is None and walk is not None:

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, overload
 
 from bridge._convert.containers import map_leaves
 from bridge._convert.convert import to
@@ -22,6 +22,17 @@ _PATIENCE_FOR_A_DESCRIPTOR = 2.0
 _ALIGNMENT = 64  # What JAX and TensorFlow need in order to share.
 
 
+class _Array(Protocol):
+    @property
+    def shape(self) -> object: ...
+    @property
+    def dtype(self) -> object: ...
+
+
+@overload
+def share(x: _Array | bytes | bytearray | memoryview, /) -> Tensor: ...
+@overload
+def share(x: object, /) -> Any: ...
 def share(x: object, /) -> Any:
     """Put tensors in shared memory, so that multiprocessing sends them without copying.
 

@@ -263,7 +263,7 @@ def test_a_view_keeps_its_bytes_when_pytorch_moves_the_storage(move, dress):
 @pytest.mark.parametrize("last", ["view", "source"])
 def test_moved_bytes_are_freed_once_after_their_last_holder(last):
     if not _frameworks.use_private_calls:
-        return
+        pytest.skip("The public route refuses the move, as the test above checks.")
     counted = Counted()
     held = {"source": to(counted.tensor(), "torch")}
     held["view"] = [view(held["source"]), view(held["source"][1:])]

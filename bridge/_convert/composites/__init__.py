@@ -6,7 +6,7 @@ such a form. This package checks the form, rearranges what the target would misr
 names below.
 """
 
-from bridge._convert.composites.conversion import convert, explain, take_apart
+from bridge._convert.composites.conversion import convert, explain
 from bridge._convert.composites.forms import Composite, Ragged, RaggedTarget, Sparse, SparseTarget
 from bridge._convert.composites.parts import INT32, INT64, Part
 from bridge._convert.composites.ragged import missing_rows, offsets_of, reach_of
@@ -25,5 +25,4 @@ __all__ = [
     "missing_rows",
     "offsets_of",
     "reach_of",
-    "take_apart",
 ]

@@ -30,12 +30,6 @@ Options = Mapping[str, Any]
 _REMEDIES = {"sparse": "Make it dense first", "ragged": "Its rows may differ in length, so pad them first"}
 
 
-def take_apart(obj: object) -> Composite | None:
-    """None unless `obj` is a sparse or ragged tensor. None of it is read yet."""
-    composite: Composite | None = hooks.frameworks().composite_of(obj)
-    return composite
-
-
 class _Arranged(NamedTuple):
     """A form that is ready for its target, and what each of its parts is to be asked."""
 

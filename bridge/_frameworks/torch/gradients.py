@@ -13,7 +13,7 @@ from bridge._frameworks.autodiff.operation import Derivative, Mapped, Operation,
 from bridge._frameworks.torch import transforms
 from bridge._frameworks.torch.callee import Callee
 from bridge._frameworks.torch.operator import execute
-from bridge._frameworks.torch.tapes import is_inexact
+from bridge._frameworks.torch.tapes import is_inexact, strided
 
 __all__ = ["Callee", "call"]
 
@@ -66,7 +66,7 @@ def _derive(ctx: Any, saved: Sequence[Any], given: Sequence[Any], is_tangent: bo
     operands, outputs = saved[: forward.arity], [output.detach() for output in saved[forward.arity :]]
     results = outputs[: len(outputs) - forward.state_count]
     seeds = {
-        at: seed if seed.layout is torch.strided else seed.to_dense()
+        at: strided(seed)
         for at, seed in enumerate(given if is_tangent else given[: len(results)])
         if seed is not None and is_inexact(seed)
     }

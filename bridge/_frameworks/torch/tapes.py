@@ -21,6 +21,10 @@ def is_inexact(tensor: Any) -> bool:
     return bool(tensor.dtype.is_floating_point or tensor.dtype.is_complex)
 
 
+def strided(tensor: Any) -> Any:
+    return tensor if tensor.layout is torch.strided else tensor.to_dense()
+
+
 def _graph_of(results: Sequence[Any]) -> set[Any]:
     waiting: list[Any] = [getattr(result, "grad_fn", None) for result in results]
     seen: set[Any] = set()
@@ -85,7 +89,7 @@ class AutogradTape(Tape):
         if not self.is_derivative and all(value is None for value in found) and not self._is_connected():
             raise disconnected()
         return [
-            torch.zeros_like(x) if value is None else value.to_dense()
+            torch.zeros_like(x) if value is None else strided(value)
             for x, value in zip(inputs, found, strict=True)
         ]
 
