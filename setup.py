@@ -38,6 +38,7 @@ OPTIMISATION = {
         "host",
         "plan",
         "reader",
+        "scans",
         "storage",
         "storages",
         "tensor",

@@ -140,14 +140,14 @@ cdef class CopiedTensor(Deferred):
         return other
 
 
-cdef int plan_our_copy(CopiedTensor later, Tensor tensor, DType target_dtype) except -1:
+cdef int plan_our_copy(CopiedTensor later, Tensor tensor, DType target_dtype, bint one_of_many) except -1:
     cdef DLDevice device = later.plan.destination
     allocated = None
     if device.device_type == DL_CUDA and later.target.allocate is not None:
         if tensor.count and target_dtype.dl.lanes == tensor.dl.dtype.lanes:
             allocated = later.target.allocate(tensor.shape, target_dtype, device.device_id)
     if allocated is None:
-        later.copy = new_copy(tensor, target_dtype, device, later.stream)
+        later.copy = new_copy(tensor, target_dtype, device, later.stream, one_of_many)
     else:
         later.copy, later.own = Copy(tensor, allocated[0], later.stream), allocated[1]
     later.copy.keep_finite = later.plan.cause == NARROWING
@@ -196,7 +196,7 @@ cdef object convert_by_copy(
         later.reason = reason_for(plan, tensor, target_dtype, target)
         later.nbytes = bytes_in_copy(tensor, target_dtype)
     if plan.cause >= REQUESTED:
-        plan_our_copy(later, tensor, target_dtype)
+        plan_our_copy(later, tensor, target_dtype, walk is not None)
     else:
         later.tensor = tensor if target_dtype is tensor.element else retyped(tensor, target_dtype)
     if walk is None:

@@ -9,7 +9,7 @@ import numpy
 from bridge._convert.convert import as_tensor, to
 from bridge._convert.specs import TensorSpec
 from bridge._frameworks.autodiff.callee import Positions, Spec, Tape
-from bridge._frameworks.autodiff.operation import Operation
+from bridge._frameworks.autodiff.operation import Operation, Receive
 from bridge._functions.templates import Slot, fill, is_result, is_tensor, match, owner_of, take_apart
 from bridge.core.dtype import dtype
 from bridge.core.errors import SpecError
@@ -92,7 +92,15 @@ class Call(Operation):
         return self.callee.receive(numpy.asarray(result))
 
     def apply(self, inputs: Sequence[Any], nested: bool = False) -> list[Any]:
-        args, kwargs = self.arguments(inputs)
+        return self._run(*self.arguments(inputs))
+
+    def start(self, operands: Sequence[Any], receive: Receive) -> list[Any]:
+        if not self.callee.copies_arguments:
+            return super().start(operands, receive)
+        copied, widen = self.callee.copied_argument, self.has_narrow_integers
+        return self._run(*self._bind([copied(tensor, widen) for tensor in operands], self._constant))
+
+    def _run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         returned = self.function(*args, **kwargs)
         return [returned] if type(returned) is self._lone_result_type else self.results(returned)
 

@@ -14,6 +14,6 @@ cdef class Copy:
     cdef public bint failed
 
 
-cdef Copy new_copy(Tensor source, DType wanted, DLDevice device, object stream)
+cdef Copy new_copy(Tensor source, DType wanted, DLDevice device, object stream, bint one_of_many=*)
 cpdef int run_copies(list copies) except -1
 cdef Tensor checked_in_parts(Tensor source)

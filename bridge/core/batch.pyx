@@ -21,9 +21,12 @@ from bridge.core.tensor cimport (
 )
 
 from bridge.core.errors import FormatError, LayoutError
+from bridge.core.threads import thread_limit
 
 cdef enum:
     PART_BYTES = 4 << 20  # What is read at a time where the engine cannot do all the work.
+    THREADED_CHECKSUM_BYTES = 1 << 20
+    MOST_CHECKSUM_THREADS = 4
 
 
 @cython.final
@@ -62,7 +65,7 @@ cdef int run_on_devices(list copies) except -1:
     return 0
 
 
-cdef Copy new_copy(Tensor source, DType wanted, DLDevice device, stream):
+cdef Copy new_copy(Tensor source, DType wanted, DLDevice device, stream, bint one_of_many=False):
     """A copy into new, aligned memory. Where making a pending source is all it takes, it is done already."""
     cdef draft_t draft
     cdef Copy copy = Copy.__new__(Copy)
@@ -83,7 +86,7 @@ cdef Copy new_copy(Tensor source, DType wanted, DLDevice device, stream):
     draft_as(&draft, source, wanted)
     draft.dl.device = device
     copy.source = source
-    if device.device_type == DL_CPU and file_range_of(source) is not None:
+    if one_of_many and device.device_type == DL_CPU and file_range_of(source) is not None:
         copy.destination = allocate_for_file(&draft.dl, wanted)
     else:
         copy.destination = allocate(&draft.dl, wanted, False)
@@ -92,7 +95,7 @@ cdef Copy new_copy(Tensor source, DType wanted, DLDevice device, stream):
 
 def plan_copy(Tensor source not None, dtype, device, stream=None, keep_finite=False, label=None):
     """A `Copy` whose destination is new, aligned memory of `dtype` on `device`."""
-    cdef Copy copy = new_copy(source, as_dtype(dtype), as_device(device), stream)
+    cdef Copy copy = new_copy(source, as_dtype(dtype), as_device(device), stream, True)
     copy.keep_finite, copy.label = keep_finite, label
     return copy
 
@@ -148,13 +151,43 @@ cdef int add_to_checksum(FileRange stored, Tensor read) except -1:
     return 0
 
 
+def verify(list reads):
+    cdef Copy copy
+    for copy, stored, result in reads:
+        try:
+            add_to_checksum(stored, result)
+        except FormatError:
+            copy.failed = True
+            raise
+
+
+cdef int verify_all(dict reads_by_checksum) except -1:
+    """Large tensors take turns on several threads, since checksums cost as much as reading."""
+    cdef list large = []
+    for reads in reads_by_checksum.values():
+        if nbytes_of(reads[0][2]) >= THREADED_CHECKSUM_BYTES:
+            large.append(reads)
+        else:
+            verify(reads)
+    if not large:
+        return 0
+    import threading
+    from concurrent.futures import ThreadPoolExecutor
+
+    is_exiting = not threading.main_thread().is_alive()  # No thread can start then.
+    threads = 1 if is_exiting else thread_limit(min(len(large), MOST_CHECKSUM_THREADS))
+    with ThreadPoolExecutor(threads) as pool:
+        list((pool.map if threads > 1 else map)(verify, large))
+    return 0
+
+
 @cython.final
 cdef class HostBatch:
     """Gathers what the engine can do in one go, and does the rest as it comes."""
 
     cdef Jobs jobs
     cdef dict files  # Each that is read, by its id.
-    cdef list unchecked  # (a copy, its range, where the bytes will be), for each checksum.
+    cdef dict unchecked  # For each checksum, a list of (a copy, its range, where the bytes will be).
     cdef Copy current  # The one to blame.
 
     cdef int add(self, Tensor result, Tensor source) except -1:
@@ -189,7 +222,7 @@ cdef class HostBatch:
             stored.checksum is None or not is_cast(source.element, result.element)
         ):
             if stored.checksum is not None:
-                self.unchecked.append((self.current, stored, result))
+                self.unchecked.setdefault(stored.checksum, []).append((self.current, stored, result))
             return fill(self.jobs, result, source, keep_finite, (self.current, source, result))
         if source.element.width % 8 and not is_c_order(source):
             return fill(None, result, read_span(source), keep_finite, None)
@@ -222,9 +255,7 @@ cdef class HostBatch:
             if error is None:
                 refuse_values(source, result.element, self.current.keep_finite)
             raise error
-        for self.current, stored, result in self.unchecked:
-            add_to_checksum(stored, result)
-        return 0
+        return verify_all(self.unchecked) if self.unchecked else 0
 
 
 cdef int read_as_stored(Tensor result, Tensor source) except -1:
@@ -252,7 +283,7 @@ cdef Tensor read_span(Tensor source):
 
 cdef int run_on_host(list copies) except -1:
     cdef HostBatch batch = HostBatch.__new__(HostBatch)
-    batch.jobs, batch.files, batch.unchecked = Jobs.__new__(Jobs), {}, []
+    batch.jobs, batch.files, batch.unchecked = Jobs.__new__(Jobs), {}, {}
     try:
         batch.run(copies)
     except Exception:

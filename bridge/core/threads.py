@@ -1,11 +1,16 @@
 """How many threads a large copy may use. The engine also keeps to the calling thread's CPU affinity."""
 
+from __future__ import annotations
+
 import math
 import os
 import sys
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 def _quota_files(root: Path) -> Iterator[list[Path]]:
@@ -15,7 +20,7 @@ def _quota_files(root: Path) -> Iterator[list[Path]]:
     """
     for line in (root / "proc/self/cgroup").read_text(errors="surrogateescape").splitlines():
         _, controllers, path = line.split(":", 2)
-        group = PurePosixPath(path.lstrip("/"))
+        group = type(root)(path.lstrip("/"))
         for level in (group, *group.parents):
             if not controllers:
                 yield [root / "sys/fs/cgroup" / level / "cpu.max"]
@@ -27,6 +32,8 @@ def _quota_files(root: Path) -> Iterator[list[Path]]:
 @cache
 def cpus_in_quota(root: str = "/") -> int | None:
     """The processors' worth of time that Linux's control groups allow, rounded up."""
+    from pathlib import Path  # It would add a third to the time of `import bridge`.
+
     try:
         candidates = list(_quota_files(Path(root)))
     except (OSError, ValueError):

@@ -85,8 +85,11 @@ void copy_plan_reads(copy_reads *r, const copy_job *job) {
     r->in_runs = false;
     if (r->direct) {
         r->box_bytes = job->source.size;
-        if (last >= 0) r->taken[last] = (int32_t)smaller(job->axes[last].extent, DIRECT_BYTES / r->box_bytes);
-        if (last >= 0) r->box_bytes *= r->taken[last];
+        if (last >= 0) { /* In even pieces, so that threads finish together. */
+            int64_t extent = job->axes[last].extent;
+            r->taken[last] = (int32_t)pieces(extent, pieces(extent, DIRECT_BYTES / r->box_bytes));
+            r->box_bytes *= r->taken[last];
+        }
     } else {
         take_one_read(r, job, job->rank, READ_BUFFER_BYTES);
         int64_t runs = last < 0 ? 0 : smaller(job->axes[last].extent, RUNS);

@@ -88,6 +88,10 @@ class Callee:
         """What the function gets for a received tensor. `widen` says that int32 may stand for int64."""
         return tensor
 
+    def copied_argument(self, tensor: Any, widen: bool) -> Any:
+        """`receive` and then `argument`, as one copy. It is for a callee that `copies_arguments`."""
+        raise NotImplementedError
+
     def copy(self, tensor: Any) -> Any:
         """A copy of its own tensor, from the framework's allocator if that is the faster."""
         return to(tensor, self.name, copy=True)

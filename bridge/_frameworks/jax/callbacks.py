@@ -49,9 +49,9 @@ def _program_of(module: Any) -> _Program:
 
 def _on_copies(operation: Operation, program: _Program, specs: list[Spec], device: str, *arrays: Any) -> Any:
     """For JAX's own callbacks, whose arguments and results are on the host."""
-    receive = lent_receiver(operation.callee)
+    operands = [as_tensor(array, device=device) for array in arrays]
     with Turn(operation.callee, program):
-        results = operation.run(arrays, lambda array: receive(as_tensor(array, device=device)))
+        results = operation.run(operands, lent_receiver(operation.callee))
         return [
             to(_fitted(operation, *pair), "numpy", copy=True) for pair in zip(results, specs, strict=True)
         ]

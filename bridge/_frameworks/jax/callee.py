@@ -106,6 +106,7 @@ class Callee(callee.Callee):
         # jax.vjp traces on every call. Under jit it does so once, and the pullback comes out as arrays.
         self.forward: Any = None
         self.uncompilable: set[Any] = set()
+        self.mapped: dict[tuple[int | None, ...], Any] = {}  # So does jax.vmap.
 
     def scope(self, operands: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
         note_use_of_jax()
@@ -153,7 +154,13 @@ class Callee(callee.Callee):
         self, operation: Operation, inputs: list[Any], batched: Sequence[bool], nested: bool
     ) -> Any:
         axes = tuple(0 if each else None for each in batched)
+        call = operation.call
         try:
+            if operation is call and call.template is None and type(call.function) is _JITTED:
+                if axes not in self.mapped:
+                    mapped = jax.vmap(call.function, axes)
+                    self.mapped[axes] = jax.jit(lambda *arrays: on_this_thread(mapped(*arrays)))
+                return call.results(self.mapped[axes](*inputs))
             return jax.vmap(lambda *item: operation.apply(list(item), nested), axes)(*inputs)
         except Exception:
             return None  # It looks at values, or has an error that the loop will raise.

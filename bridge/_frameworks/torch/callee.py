@@ -40,6 +40,10 @@ class Callee(callee.Callee):
         # PyTorch cannot mark a tensor read-only, and does not count every write.
         return tensor.long() if widen and tensor.dtype is torch.int32 else tensor.clone()
 
+    def copied_argument(self, tensor: Any, widen: bool) -> Any:
+        own = to(tensor, "torch", copy=True)
+        return own.long() if widen and own.dtype is torch.int32 else own
+
     def copy(self, tensor: Any) -> Any:
         return (tensor if torch.is_tensor(tensor) else self.receive(tensor)).clone()
 
