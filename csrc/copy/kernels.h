@@ -38,7 +38,7 @@ typedef struct {
     const copy_cast *casts; /* Up to one with no `convert`. */
     copy_packer pack, unpack;
     /* May be null. For cells of 1, 2 or 4 bytes, where the rows or the columns do not fill a vector. */
-    copy_move transpose_thin;
+    const copy_vector_kernel *thin_transposes;
 } copy_kernels;
 
 extern const copy_kernels copy_kernels_avx512, copy_kernels_avx2, copy_kernels_neon, copy_kernels_plain;

@@ -90,6 +90,47 @@ KERNEL void transpose_narrow(const copy_tile *tile, const char *source, char *re
     transpose_tile(tile, source, result, row_result, ahead, 1);
 }
 
+KERNEL ALWAYS_INLINE void store_halves(char *row, int64_t second, __m128i halves) {
+    _mm_storel_epi64((void *)row, halves);
+    _mm_storeh_pi((void *)(row + second), _mm_castsi128_ps(halves));
+}
+
+/* A row fills more than half of a lane, so the lane takes its first half-lane and its last. */
+KERNEL ALWAYS_INLINE void transpose_few_columns(const copy_tile *tile, const char *source, char *result,
+                                                const int64_t *row_result, copy_lookahead *ahead, int cell) {
+    const int side = VECTOR_BYTES / cell, half = side / 2, adjacent = tile->adjacent_rows;
+    const int64_t second_half = tile->columns - half;
+    int64_t column_source[VECTOR_BYTES];
+    for (int i = 0; i < side; i++) column_source[i] = tile->column_source[i % half + i / half * second_half];
+    spread_fetches(ahead, tile->rows / adjacent * pieces(adjacent, LANES * side));
+    for (int group = 0; group < tile->rows; group += adjacent) {
+        const char *start = source + tile->row_source[group];
+        for (int next = 0; next < adjacent; next += LANES * side) {
+            int64_t low = smaller(next, adjacent - side), high = smaller(next + side, adjacent - side);
+            const int64_t *low_rows = row_result + group + low, *high_rows = row_result + group + high;
+            vector rows[VECTOR_BYTES];
+            fetch_some(ahead);
+            UNROLLED for (int i = 0; i < side; i++)
+                rows[i] = load_windows(start + column_source[i] + low * cell,
+                                       start + column_source[i] + high * cell);
+            transpose_in_lanes(rows, cell);
+            UNROLLED for (int i = 0; i < side; i++) {
+                store_halves(result + low_rows[i], second_half * cell, _mm256_castsi256_si128(rows[i]));
+                store_halves(result + high_rows[i], second_half * cell, _mm256_extracti128_si256(rows[i], 1));
+            }
+        }
+    }
+}
+
+KERNEL void transpose_thin(const copy_tile *tile, const char *source, char *result, const int64_t *row_result,
+                           copy_lookahead *ahead) {
+    switch (tile->cell) {
+        case 1: transpose_few_columns(tile, source, result, row_result, ahead, 1); break;
+        case 2: transpose_few_columns(tile, source, result, row_result, ahead, 2); break;
+        default: transpose_few_columns(tile, source, result, row_result, ahead, 4);
+    }
+}
+
 void copy_avx2_cells(const copy_tile *tile, const char *source, char *result, const int64_t *row_result,
                      copy_lookahead *ahead) {
     move_cells(tile, source, result, row_result, ahead);
@@ -98,10 +139,11 @@ void copy_avx2_cells(const copy_tile *tile, const char *source, char *result, co
 static const copy_vector_kernel narrow_transposes = {VECTOR_BYTES, VECTOR_BYTES, transpose_narrow, NULL};
 const copy_vector_kernel copy_avx2_transposes = {2 * VECTOR_BYTES, VECTOR_BYTES, transpose,
                                                  &narrow_transposes};
+static const copy_vector_kernel thin_transposes = {VECTOR_BYTES / 2, VECTOR_BYTES, transpose_thin, NULL};
 const copy_vector_kernel copy_avx2_shuffles = {VECTOR_BYTES, 0, shuffle, NULL};
 
 const copy_kernels copy_kernels_avx2 = {
     "avx2", move_cells, &copy_avx2_transposes, &copy_avx2_shuffles,
-    swap16, swap32, swap64, casts, pack, unpack,
+    swap16, swap32, swap64, casts, pack, unpack, &thin_transposes,
 };
 #endif

@@ -170,10 +170,11 @@ KERNEL void transpose_thin(const copy_tile *tile, const char *source, char *resu
 }
 
 static const copy_vector_kernel transposes = {LINE_BYTES, LINE_BYTES, transpose, &copy_avx2_transposes};
+static const copy_vector_kernel thin_transposes = {0, 0, transpose_thin, NULL};
 static const copy_vector_kernel shuffles = {WIDEST_WINDOW, 0, shuffle, &copy_avx2_shuffles};
 
 const copy_kernels copy_kernels_avx512 = {
     "avx512", copy_avx2_cells, &transposes, &shuffles, swap16, swap32, swap64, casts, pack, unpack,
-    transpose_thin,
+    &thin_transposes,
 };
 #endif

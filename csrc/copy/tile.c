@@ -192,6 +192,10 @@ static bool try_shuffle(draft *d, int width, int64_t most_steps, int thin_side) 
     return copy_compile_shuffle(tile, &row, budget, most_steps);
 }
 
+static bool suits(const copy_tile *tile, const copy_vector_kernel *kernel) {
+    return tile->columns * tile->cell >= kernel->width && tile->rows * tile->cell >= kernel->height;
+}
+
 static copy_move choose_kernel(draft *d, int64_t cells) {
     const copy_kernels *kernels = copy_best_kernels();
     copy_tile *tile = d->tile;
@@ -201,13 +205,12 @@ static copy_move choose_kernel(draft *d, int64_t cells) {
         take_crossing_runs(d);
         d->kind = TRANSPOSED;
         for (const copy_vector_kernel *kernel = kernels->transposes; kernel; kernel = kernel->narrower) {
-            if (tile->columns * tile->cell < kernel->width || tile->rows * tile->cell < kernel->height)
-                continue;
-            if (tile->cell == 3 && kernel->height > VECTOR_BYTES) continue;
+            if (!suits(tile, kernel) || (tile->cell == 3 && kernel->height > VECTOR_BYTES)) continue;
             d->needs_stage = kernel->width < LINE_BYTES && rows_collide(tile);
             return kernel->move;
         }
-        if (kernels->transpose_thin != NULL && tile->cell != 3 && tile->cell != 8 &&
+        const copy_vector_kernel *thin = kernels->thin_transposes;
+        if (thin != NULL && suits(tile, thin) && tile->cell != 3 && tile->cell != 8 &&
             tile->columns > 1 && tile->rows > 1 && tile->columns * tile->rows >= FEWEST_THIN_CELLS)
             thin_side = (int)smaller(tile->columns, tile->rows);
     }
@@ -222,7 +225,7 @@ static copy_move choose_kernel(draft *d, int64_t cells) {
         start_tile(d);
         take_crossing_runs(d);
         d->kind = TRANSPOSED;
-        return kernels->transpose_thin;
+        return kernels->thin_transposes->move;
     }
     d->kind = GATHERED;
     start_tile(d);
