@@ -11,6 +11,7 @@ import safetensors.numpy
 import safetensors.torch
 import tensorflow as tf
 import torch
+from first_calls import beside_peer
 from support.process import output_of
 
 import bridge
@@ -91,7 +92,9 @@ def test_load_checkpoint(race, names):
     )
 
 
-def test_load_safetensors(race, names):
+def test_load_safetensors(race, figure, names):
+    first = beside_peer(names["path"], "import safetensors.numpy", "safetensors.numpy.load_file")
+    figure("load, safetensors, 1 GB, in a new process", first, "5x")
     assert_equal(bridge.load(names["path"]), safetensors.numpy.load_file(names["path"]))
     race(
         "load, safetensors, 1 GB",

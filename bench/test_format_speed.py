@@ -8,6 +8,7 @@ import numpy
 import onnx
 import pytest
 import torch
+from first_calls import beside_peer
 from onnx import helper, numpy_helper
 from support.process import output_of
 
@@ -76,13 +77,18 @@ def seconds_of(call, *arguments, rounds):
     return min(laps)
 
 
+def test_pytorch_mapped(race, path):
+    save_pytorch(path, weights())
+    names, peers = {"bridge": bridge, "torch": torch, "path": path}, {"torch.load(path, mmap=True)": None}
+    race("load, PyTorch, 1 GB, mapped", "bridge.load(path, mmap=True, verify=False)", peers, names, rounds=3)
+
+
 def test_pytorch(race, figure, path):
     save_pytorch(path, weights())
     assert_equal(bridge.load(path), torch.load(path))
     names = {"bridge": bridge, "torch": torch, "path": path}
-    race("load, PyTorch, 1 GB", "bridge.load(path)", {"torch.load(path)": 5}, names, rounds=3)
-    peers = {"torch.load(path, mmap=True)": None}
-    race("load, PyTorch, 1 GB, mapped", "bridge.load(path, mmap=True, verify=False)", peers, names, rounds=3)
+    race("load, PyTorch, 1 GB, repeated", "bridge.load(path)", {"torch.load(path)": None}, names, rounds=3)
+    figure("load, PyTorch, 1 GB, in a new process", beside_peer(path, "import torch", "torch.load"), "5x")
 
     ours = seconds_of(output_of, f"import bridge; print(list(bridge.open({str(path)!r})))", rounds=3)
     theirs = seconds_of(

@@ -43,10 +43,14 @@ def tensorflow_glue(m):
     return tf.SparseTensor(numpy.stack([coo.row, coo.col], axis=1).astype("int64"), coo.data, coo.shape)
 
 
-def test_scipy_to_torch_and_back(race, matrix):
-    names = {"to": bridge.to, "m": matrix, "t": torch_glue(matrix, False), **globals()}
+def test_scipy_to_torch(race, matrix):
+    names = {"to": bridge.to, "m": matrix, "torch_glue": torch_glue}
     peers = {"torch_glue(m, checked=True)": 1, "m.indices.max()": None}
     race("SciPy CSR to PyTorch", "to(m, 'torch', copy=False)", peers, names, rounds=15)
+
+
+def test_torch_to_scipy(race, matrix):
+    names = {"to": bridge.to, "m": matrix, "t": torch_glue(matrix, False), "scipy_glue": scipy_glue}
     peers = {"scipy_glue(t)": 1, "m.indices.max()": None}
     race("PyTorch CSR to SciPy", "to(t, 'scipy', copy=False)", peers, names, rounds=15)
 

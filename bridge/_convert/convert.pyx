@@ -172,23 +172,31 @@ cdef int run_all(list results, Walk walk) except -1:
     return 0
 
 
+cdef inline bint is_tiny(Tensor tensor) noexcept:
+    """Whether copying it takes less time than adding it to a batch."""
+    return tensor.count <= 2048 and tensor.dl.device.device_type == DL_CPU and not tensor.flags & PENDING
+
+
 cdef object convert_by_copy(
     Tensor tensor, DType target_dtype, const plan_t *plan, Target target, const request_t *request,
     Conversion walk,
 ):
-    """In a walk, the result is deferred."""
+    """In a walk, the result may be deferred."""
     cdef request_t for_computed
     if plan.cause == NOT_IN_MEMORY and tensor.pending.compute is not None:
         # Computing a lazy array is its copy, if the target can take the outcome as it is.
         for_computed = request[0]
         for_computed.copy = -1
         return convert_tensor(tensor.pending.compute(), None, target, &for_computed, walk)
-    if walk is None and REQUESTED <= plan.cause != NARROWING and plan.destination.device_type == DL_CPU:
-        if not is_tracking():  # One small copy takes no longer than the records below.
-            return export(copy_of(tensor, target_dtype, plan.destination, None), plan, target, request, None)
     view = None if walk is None else identity_of_view(tensor)
     if view is not None and (view := (view, <object>request.placement)) in walk.copies:
         return walk.copies[view][1]
+    if (walk is None or is_tiny(tensor)) and plan.destination.device_type == DL_CPU:
+        if REQUESTED <= plan.cause != NARROWING and not is_tracking():
+            copy = export(copy_of(tensor, target_dtype, plan.destination, None), plan, target, request, None)
+            if view is not None:
+                walk.copies[view] = tensor, copy
+            return copy
     cdef CopiedTensor later = CopiedTensor.__new__(CopiedTensor)
     later.plan, later.target, later.request = plan[0], target, request[0]
     later.placement, later.stream = <object>request.placement, consumer_stream(plan, target, request)
