@@ -8,6 +8,7 @@ import numpy
 
 from bridge._convert import rebuild
 from bridge._files.reporting import quoted
+from bridge._frameworks import composite_of
 from bridge._ingest.dispatch import ingest
 from bridge._ingest.tables import columns_of
 from bridge.core.errors import BridgeError, DTypeError, LayoutError
@@ -61,7 +62,12 @@ def _as_leaf(obj: object) -> Leaf:
         return array
     if isinstance(obj, numpy.ndarray) and obj.dtype.kind in "SU":
         return obj
-    return ingest(obj)
+    try:
+        return ingest(obj)
+    except (BridgeError, TypeError):
+        if (composite := composite_of(obj)) is None:
+            raise
+        raise LayoutError(f"The formats hold no {composite.kind} tensors. Save its dense parts.") from None
 
 
 def flattened(container: object) -> dict[str, Leaf]:

@@ -110,7 +110,7 @@ def load(
         A file of safetensors, PyTorch, NumPy, ONNX, Keras, GGUF or TensorFlow, the index of a sharded set,
         a TensorFlow checkpoint's prefix, or a folder that holds one model.
     verify : bool
-        Whether to check the checksums of a TensorFlow checkpoint or an npz file.
+        Whether to check the checksums of a TensorFlow checkpoint, an npz file or a PyTorch file.
     mmap : bool
         Map the file copy-on-write where its format allows, so that a weight is read when it is first used.
         You promise that nothing will overwrite or shorten the file while the tensors live.

@@ -32,7 +32,7 @@ class Call(Operation):
     is_plain = True
     # Whether the caller has int32 in place of int64.
     has_narrow_integers = False
-    # The tensors outside the function that it writes to, once the callee has looked.
+    # What the function changes outside itself, such as tensors and generators, once the callee has looked.
     state: list[Any] | None = None
     result_template, _result_count = _UNKNOWN, 0
     _lone_result_type: type | None = None

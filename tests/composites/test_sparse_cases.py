@@ -287,6 +287,12 @@ def test_explain_names_the_part_and_the_cause():
         to(scipy.sparse.coo_array(DENSE), "torch", copy=False)
 
 
+def test_save_names_a_sparse_tensor_and_writes_nothing(tmp_path):
+    with pytest.raises(bridge.LayoutError, match="'graph': The formats hold no sparse tensors"):
+        bridge.save(tmp_path / "model.npz", {"graph": scipy.sparse.eye_array(3)})
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_scipy_as_a_target():
     assert type(to(torch.ones(2), "scipy")) is numpy.ndarray
     original = torch.tensor(DENSE).to_sparse_csr()

@@ -86,6 +86,15 @@ def test_a_second_pass_leaves_the_random_numbers_as_pytorch_would():
     assert_close(numpy.stack(found), torch.stack([dropout(dropout(ones)) for _ in range(3)]))
 
 
+def test_a_second_pass_draws_the_same_numbers_from_a_generator_of_the_functions_own():
+    own, twin = (torch.Generator().manual_seed(0) for _ in range(2))
+    foreign = bridge.function("torch")(lambda x: x * torch.rand(3, generator=own))
+    step = jax.jit(jax.grad(lambda x: foreign(x).sum()))
+    # At zero, the results would agree whatever was drawn.
+    found = [values(step(jnp.zeros(3))) for _ in range(2)]
+    assert_close(numpy.stack(found), torch.stack([torch.rand(3, generator=twin) for _ in range(2)]))
+
+
 class Averaged(torch.nn.Module):
     def __init__(self):
         super().__init__()

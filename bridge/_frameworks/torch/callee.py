@@ -22,6 +22,10 @@ def spec_of(tensor: Any) -> Spec:
     return Spec(tuple(tensor.shape), dtype(tensor.dtype), "cpu" if tensor.is_meta else str(tensor.device))
 
 
+def _value_of(held: Any) -> Any:
+    return held.get_state() if isinstance(held, torch.Generator) else held.detach().clone()
+
+
 class Callee(callee.Callee):
     """Its state is that of the random generators, and the tensors to which it writes."""
 
@@ -94,12 +98,12 @@ class Callee(callee.Callee):
         return [Spec(tuple(result.shape), dtype(result.dtype)) for result in results]
 
     def state_specs(self, call: Any) -> list[Spec]:
-        return [spec_of(random_state()), *map(spec_of, call.state or ())]
+        return [spec_of(random_state()), *(spec_of(_value_of(held)) for held in call.state or ())]
 
     @contextlib.contextmanager
     def noting(self, call: Any) -> Iterator[list[Any]]:
         with Turn(self), uncompiled():
-            state = [random_state(), *(tensor.detach().clone() for tensor in call.state or ())]
+            state = [random_state(), *map(_value_of, call.state or ())]
             yield state
             # Zeros say that it drew no numbers. A second run then leaves the generators to other threads.
             if torch.equal(state[0], random_state()):
@@ -108,17 +112,18 @@ class Callee(callee.Callee):
     @contextlib.contextmanager
     def starting_from(self, call: Any, state: list[Any]) -> Iterator[None]:
         random, *values = state
-        with torch.no_grad():
-            for tensor, value in zip(call.state or (), values, strict=False):
-                tensor.copy_(value)
-        now = None if this_thread.is_in_vmap or not random.any() else random_state()
-        try:
-            if now is not None:
+        with contextlib.ExitStack() as afterwards:
+            for held, value in zip(call.state or (), values, strict=False):
+                if isinstance(held, torch.Generator):
+                    afterwards.callback(held.set_state, held.get_state())
+                    held.set_state(value.cpu().clone())
+                else:
+                    with torch.no_grad():
+                        held.copy_(value)
+            if not this_thread.is_in_vmap and random.any():
+                afterwards.callback(set_random_state, random_state())
                 set_random_state(random)
             yield
-        finally:
-            if now is not None:
-                set_random_state(now)
 
     @contextlib.contextmanager
     def undoing(self, call: Any) -> Iterator[Any]:

@@ -22,21 +22,27 @@ def has_data(tensors: Sequence[Any]) -> bool:
 
 
 class _Replacing(torch.overrides.TorchFunctionMode):
-    """Replaces each real tensor that the function uses, such as a weight, so that none is changed."""
+    """Replaces each real tensor that the function uses, such as a weight, so that none is changed.
 
-    def __init__(self, stand_in: Callable[[Any], Any]) -> None:
+    It adds to `generators` those that the function passes to PyTorch.
+    """
+
+    def __init__(self, stand_in: Callable[[Any], Any], generators: list[Any]) -> None:
         super().__init__()
-        self.stand_in = stand_in
+        self.stand_in, self.generators = stand_in, generators
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = map_leaves(
-            (args, kwargs or {}), lambda x: self.stand_in(x) if torch.is_tensor(x) else x
-        )
+        args, kwargs = map_leaves((args, kwargs or {}), self._replaced)
         return func(*args, **kwargs)
+
+    def _replaced(self, leaf: Any) -> Any:
+        if isinstance(leaf, torch.Generator) and leaf not in self.generators:
+            self.generators.append(leaf)
+        return self.stand_in(leaf) if torch.is_tensor(leaf) else leaf
 
 
 @contextlib.contextmanager
-def _fake_tensors() -> Iterator[dict[int, Any]]:
+def _fake_tensors(generators: list[Any]) -> Iterator[dict[int, Any]]:
     """Gives each real tensor that has been used, with its stand-in."""
     from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
@@ -51,7 +57,7 @@ def _fake_tensors() -> Iterator[dict[int, Any]]:
             used[id(tensor)] = tensor, fake, fake._version
         return used[id(tensor)][1]
 
-    with mode, _Replacing(stand_in):
+    with mode, _Replacing(stand_in, generators):
         yield used
 
 
@@ -59,7 +65,7 @@ def _fake_tensors() -> Iterator[dict[int, Any]]:
 def has_fake_tensors() -> bool:
     """Unlike meta tensors they have a device, so they follow autocast and can be moved."""
     real = torch.ones(2, device="cpu")
-    with _fake_tensors() as used:
+    with _fake_tensors([]) as used:
         shape = (real.add_(1) + torch.empty(3, 1, device="cpu")).shape
     return shape == (3, 2) and real.tolist() == [1, 1] and len(_written(used)) == 1
 
@@ -69,18 +75,19 @@ def _written(used: dict[int, Any]) -> list[Any]:
 
 
 def run_without_data(function: Function, specs: Sequence[Spec]) -> tuple[list[Any], list[Any]]:
-    """The results, and the real tensors to which the function would have written."""
+    """The results, and the real tensors and generators that the function would have changed."""
+    generators: list[Any] = []
     with contextlib.ExitStack() as stack:
         journal = Journal()
         stack.callback(journal.undo)
         stack.enter_context(journal.watching(values=False))
         if has_fake_tensors():
-            used = stack.enter_context(_fake_tensors())
+            used = stack.enter_context(_fake_tensors(generators))
         else:
             used, specs = {}, [spec._replace(device="meta") for spec in specs]
             stack.enter_context(torch.device("meta"))
-            stack.enter_context(_Replacing(lambda x: x.to("meta")))
+            stack.enter_context(_Replacing(lambda x: x.to("meta"), generators))
         results = function(
             [torch.empty(s.shape, dtype=getattr(torch, s.dtype.name), device=s.device) for s in specs]
         )
-    return results, _written(used)
+    return results, [*_written(used), *generators]
