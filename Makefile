@@ -56,7 +56,7 @@ bench: $(VENV)/bench.installed build
 # Installs nothing: it uses $(PYTHON) and the CUDA builds of the frameworks that are there already.
 test-gpu:
 	$(call compile,$(PYTHON),optimised)
-	$(PYTHON) -m pytest -q -m gpu tests/cuda tests/functions/test_functions_on_gpu.py bench/test_cuda_speed.py
+	$(PYTHON) -m pytest -q -m gpu tests/cuda tests/*/test_*_on_gpu.py bench/test_cuda_speed.py
 
 # The PTX is committed, so that installing needs no CUDA toolkit. A test checks that it is current.
 ptx: $(VENV)/dev.installed
