@@ -316,7 +316,10 @@ def test_each_result_of_a_file_frees_its_own_memory(write):
 
     array = numpy.arange(50_001, dtype="int32")
     source = stored(write, array)
-    results = [copied(source) for _ in range(3)]
+    copies = [plan_copy(source, "int32", "cpu") for _ in range(3)]
+    run_copies(copies)
+    results = [copy.destination for copy in copies]
+    del copies
     address = results[1].data_ptr
     assert is_mapped(address)
     del results[1]

@@ -1,7 +1,6 @@
 """Our declarations against NVIDIA's cuda.h, and the shipped PTX against its source and assembler."""
 
 import re
-import runpy
 import shlex
 import subprocess
 import sysconfig
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from stand_in import ERRORS, HEADER, declared_functions
+from support.process import output_of
 
 import bridge
 
@@ -89,7 +89,10 @@ def test_signatures_symbols_and_constants(tmp_path):
 
 
 def test_the_shipped_ptx_is_current():
-    is_current = PTX.read_text() == runpy.run_path(HEADER.parent / "cuda" / "build_ptx.py")["compile_ptx"]()
+    # In a process of its own, because NVRTC changes the locale.
+    script = str(HEADER.parent / "cuda" / "build_ptx.py")
+    code = f"import runpy; print(runpy.run_path({script!r})['compile_ptx']())"
+    is_current = PTX.read_text().strip() == output_of(code).strip()
     assert is_current, "Run `make ptx`."
 
 

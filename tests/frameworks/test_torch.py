@@ -61,8 +61,10 @@ def write_through_pytorch(x):
 
 
 def write_in_a_helper(x):
+    can_compile_subclasses = hasattr(torch.compiler, "set_stance")
+
     def as_array(tensor):
-        return numpy.asarray(view(tensor.as_subclass(Tagged)))
+        return numpy.asarray(view(tensor.as_subclass(Tagged) if can_compile_subclasses else tensor))
 
     hidden = x * 1
     as_array(hidden)[0] = 5

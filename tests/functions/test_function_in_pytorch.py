@@ -192,7 +192,9 @@ def test_compile_of_a_transform(name):
     assert_close(compiled(*operands(2)), transform(native)(*operands(2)), 1e-4)
 
 
-def test_compile_with_the_default_backend():
+def test_compile_with_the_default_backend(request):
+    # Loading the code that PyTorch 2.5 compiles makes the thread flush tiny floats to zero.
+    request.addfinalizer(lambda: torch.set_flush_denormal(False))
     foreign = bridge.function("jax")(jax.jit(layer(JAX)))
     compiled = torch.compile(lambda x, w: (foreign(x + 1, w) * 2).sum(), fullgraph=True)
     expected = TORCH.gradients(lambda x, w: (native(x + 1, w) * 2).sum(), *operands())

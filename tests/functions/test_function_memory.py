@@ -44,8 +44,7 @@ def test_a_compiled_call_copies_each_argument_once(name):
     with bridge.track_copies() as copies:
         foreign(x).block_until_ready()
     assert address(x) not in seen
-    # PyTorch makes its own copy.
-    assert [copy.nbytes_copied for copy in copies] == ([] if name == "torch" else [4 * SIZE])
+    assert [copy.nbytes_copied for copy in copies] == [4 * SIZE]
 
 
 @each_pair
@@ -53,7 +52,8 @@ def test_each_result_is_copied_at_most_once(caller, callee):
     foreign, x = bridge.function(callee.name)(callee.sin), caller.tensor(sample(SIZE))
     with bridge.track_copies() as copies:
         foreign(x)
-    assert sum(copy.nbytes_copied for copy in copies) <= 4 * SIZE
+    of_the_argument = 4 * SIZE if callee is TORCH else 0
+    assert sum(copy.nbytes_copied for copy in copies) - of_the_argument <= 4 * SIZE
 
 
 CALLEES = {

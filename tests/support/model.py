@@ -19,13 +19,18 @@ def out_of_band(tensor):
     return pickle.loads(pickle.dumps(tensor, 5, buffer_callback=buffers.append), buffers=buffers)
 
 
+def into_numpy(tensor):
+    is_refused = tensor.readonly and numpy.__version__.startswith("2.0.")  # It has no versioned DLPack.
+    return numpy.asarray(tensor) if is_refused else numpy.from_dlpack(tensor)
+
+
 # Each takes any holder, and says whether the result still holds the same memory.
 STEPS = {
     "view": (bridge.view, True),
     "reshape": (lambda x: bridge.view(x).reshape(-1).reshape((4, 4)), True),
     "capsule": (lambda x: bridge.view(bridge.view(x).__dlpack__(max_version=(1, 0))), True),
     "memoryview": (lambda x: memoryview(bridge.view(x)), True),
-    "numpy.from_dlpack": (lambda x: numpy.from_dlpack(bridge.view(x)), True),
+    "numpy.from_dlpack": (lambda x: into_numpy(bridge.view(x)), True),
     "pickle out of band": (lambda x: out_of_band(bridge.view(x)), True),
     "pickle": (lambda x: pickle.loads(pickle.dumps(bridge.view(x))), False),
     "copy": (lambda x: bridge.view(x).copy(), False),

@@ -154,9 +154,9 @@ class Callee(callee.Callee):
         self, operation: Operation, inputs: list[Any], batched: Sequence[bool], nested: bool
     ) -> Any:
         axes = tuple(0 if each else None for each in batched)
-        call = operation.call
+        call, is_the_call = operation.call, operation is operation.call
         try:
-            if operation is call and call.template is None and type(call.function) is _JITTED:
+            if is_the_call and call.template is None and type(call.function) is _JITTED:
                 if axes not in self.mapped:
                     mapped = jax.vmap(call.function, axes)
                     self.mapped[axes] = jax.jit(lambda *arrays: on_this_thread(mapped(*arrays)))

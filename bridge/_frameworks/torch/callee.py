@@ -13,7 +13,13 @@ from bridge._frameworks.autodiff.callee import NO_SCOPE, Function, Positions, Sp
 from bridge._frameworks.autodiff.operation import Operation
 from bridge._frameworks.autodiff.turns import Turn
 from bridge._frameworks.torch.shapes import has_data, run_without_data
-from bridge._frameworks.torch.state import Journal, random_state, set_random_state, uncompiled
+from bridge._frameworks.torch.state import (
+    Journal,
+    random_state,
+    random_state_bytes,
+    set_random_state,
+    uncompiled,
+)
 from bridge._frameworks.torch.tapes import AutogradTape, FunctionalTape, this_thread
 from bridge.core.dtype import dtype
 
@@ -98,7 +104,8 @@ class Callee(callee.Callee):
         return [Spec(tuple(result.shape), dtype(result.dtype)) for result in results]
 
     def state_specs(self, call: Any) -> list[Spec]:
-        return [spec_of(random_state()), *(spec_of(_value_of(held)) for held in call.state or ())]
+        held = (each if torch.is_tensor(each) else each.get_state() for each in call.state or ())
+        return [Spec((random_state_bytes(),), dtype("uint8")), *map(spec_of, held)]
 
     @contextlib.contextmanager
     def noting(self, call: Any) -> Iterator[list[Any]]:

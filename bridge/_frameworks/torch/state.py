@@ -13,22 +13,32 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from bridge._frameworks.autodiff.probes import probe
+from bridge._frameworks.torch.internals import untraced
 
 _GPU_STATE_BYTES = 16
 _ABSENT = object()
 
 
+def _gpu_count() -> int:
+    return torch.cuda.device_count() if torch.version.cuda else 0
+
+
+def random_state_bytes() -> int:
+    """It runs no operator, so it works under a trace."""
+    return _GPU_STATE_BYTES * _gpu_count() + len(torch.get_rng_state())
+
+
 def random_state() -> Any:
     """The bytes of each GPU's generator, and then of the CPU's."""
-    if not torch.version.cuda:
+    if not _gpu_count():
         return torch.get_rng_state()
-    unused = [torch.zeros(_GPU_STATE_BYTES * torch.cuda.device_count(), dtype=torch.uint8, device="cpu")]
+    unused = [torch.zeros(_GPU_STATE_BYTES * _gpu_count(), dtype=torch.uint8, device="cpu")]
     on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else unused  # type: ignore[no-untyped-call]
     return torch.cat([*on_gpus, torch.get_rng_state()])
 
 
 def set_random_state(state: Any) -> None:
-    count = torch.cuda.device_count() if torch.version.cuda else 0
+    count = _gpu_count()
     *on_gpus, on_cpu = state.cpu().tensor_split([_GPU_STATE_BYTES * (index + 1) for index in range(count)])
     torch.set_rng_state(on_cpu.clone())
     if count and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
@@ -109,8 +119,8 @@ class Journal:
         watcher = values and _watcher_type()
         self._backs_up_buffers = values and not watcher
         with (
-            register_module_forward_pre_hook(self._enter),
-            register_module_forward_hook(self._leave, always_call=True),
+            register_module_forward_pre_hook(untraced(self._enter)),
+            register_module_forward_hook(untraced(self._leave), always_call=True),
             uncompiled(),
             watcher(self.back_up) if watcher else contextlib.nullcontext(),
             warnings.catch_warnings(),
