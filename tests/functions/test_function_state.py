@@ -105,6 +105,14 @@ class Averaged(torch.nn.Module):
         return x
 
 
+@pytest.mark.parametrize("out", [None, lambda x: x], ids=["inferred", "declared"])
+def test_a_method_that_replaces_a_buffer_does_so_once(out):
+    module = Averaged()
+    foreign = bridge.function("torch", out=out)(module.forward)  # Calling it runs no hook of the module's.
+    jax.jit(jax.grad(lambda x: (foreign(x) * x).sum()))(jnp.full(2, 3.0)).block_until_ready()
+    assert module.average.item() == 3
+
+
 def stateful_model():
     torch.manual_seed(0)
     spectral = torch.nn.utils.spectral_norm(torch.nn.Linear(3, 3))

@@ -10,7 +10,11 @@ from typing import Any
 
 import torch
 from torch.nn.modules.lazy import LazyModuleMixin
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.nn.modules.module import (
+    register_module_buffer_registration_hook,
+    register_module_forward_hook,
+    register_module_forward_pre_hook,
+)
 
 from bridge._frameworks.autodiff.probes import probe
 from bridge._frameworks.torch.internals import untraced
@@ -121,6 +125,7 @@ class Journal:
         with (
             register_module_forward_pre_hook(untraced(self._enter)),
             register_module_forward_hook(untraced(self._leave), always_call=True),
+            register_module_buffer_registration_hook(self._replacing_buffer),
             uncompiled(),
             watcher(self.back_up) if watcher else contextlib.nullcontext(),
             warnings.catch_warnings(),
@@ -152,6 +157,11 @@ class Journal:
                 for name, value in table.items()
                 if before.get(name, _ABSENT) is not value
             ]
+
+    def _replacing_buffer(self, module: Any, name: str, new: Any) -> None:
+        """A method other than `forward` may do so, and the other hooks would not see it."""
+        if threading.get_ident() == self._thread and name in (buffers := vars(module).get("_buffers", {})):
+            self._stored.append((buffers, name, buffers[name], new))
 
     def undo(self) -> None:
         for tensor, backup in reversed(self._backups):
