@@ -18,6 +18,7 @@ from bridge.core.dtype import dtype
 from bridge.core.errors import DTypeError
 
 _BUILDERS = ("_reconstruct", "_frombuffer", "_mareconstruct")
+_LONGEST_SCALAR = 4096
 
 
 def is_array(made: StandIn) -> bool:
@@ -36,6 +37,22 @@ def spelled_bytes(value: Any) -> Any:
         if type(value) is StandIn and value.origin[1] == builder:
             value = value.args[0] if value.args else b""
     return value
+
+
+def is_scalar(made: StandIn) -> bool:
+    return made.origin[1] == "scalar" and made.origin[0].startswith("numpy.")
+
+
+def scalar_value(made: StandIn) -> object:
+    """One of NumPy's numbers or short strings as Python's. Any other scalar stays a stand-in."""
+    element, data = made.args or ()
+    code, data = word(element.args[0]), spelled_bytes(data)
+    if not re.fullmatch(r"b1|[iu][1248]|f[248]|[SU]\d+", code) or len(data) > _LONGEST_SCALAR:
+        return made
+    data, is_big = data.encode("latin-1") if type(data) is str else data, word(element.state[1]) == ">"
+    if code[0] == "U":
+        return data.decode("utf-32-be" if is_big else "utf-32-le", "backslashreplace")
+    return data if code[0] == "S" else numpy.frombuffer(data, "<>"[is_big] + code).item()
 
 
 def _strides(shape: tuple[int, ...]) -> list[int]:

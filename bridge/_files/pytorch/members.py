@@ -1,10 +1,11 @@
 """Says what each unpickled object holds, and under which names."""
 
+import posixpath
 from collections.abc import Container
 from typing import Any, NamedTuple
 
 from bridge._files.budgets import Budget
-from bridge._files.pytorch.arrays import is_array, objects_in, spelled_bytes
+from bridge._files.pytorch.arrays import is_array, is_scalar, objects_in, scalar_value, spelled_bytes
 from bridge._files.pytorch.layouts import Saved
 from bridge._files.pytorch.scripts import ScriptClasses
 from bridge._files.pytorch.stand_ins import StandIn
@@ -55,13 +56,27 @@ class Blob(NamedTuple):
 def _label(key: Any, position: int) -> str:
     if type(key) is str:
         return key
-    key = spelled_bytes(key)
-    if type(key) is StandIn and key.args and len(key.args) == 1:  # Such as the member of an enum.
-        key = key.args[0]
+    key = _plain(key)
     if type(key) in (str, bytes):
         return text(key)
-    parts = key if type(key) is tuple else (key,)
-    return str(key if len(parts) <= 8 and all(map(_is_short, parts)) else position)
+    if type(key) is tuple and len(key) <= 8:
+        key = tuple(map(_plain, key))
+        return str(key if all(map(_is_short, key)) else position)
+    return str(key if _is_short(key) else position)
+
+
+def _plain(key: Any) -> Any:
+    """The string or number that a key stands for, if there is one."""
+    key = spelled_bytes(key)
+    if type(key) is not StandIn or not key.args:
+        return key
+    if is_scalar(key):
+        return scalar_value(key)
+    if len(key.args) == 1:  # Such as the member of an enum.
+        return key.args[0]
+    if key.origin[0].startswith("pathlib") and len(key.args) <= 64 and all(map(_is_short, key.args)):
+        return posixpath.join(*key.args)
+    return key
 
 
 def _is_short(value: Any) -> bool:
@@ -139,7 +154,7 @@ class Members:
             array = arguments[0](*arguments[1][:9])
             array.__setstate__(arguments[2])
             return _merged(array)
-        if module.startswith("numpy.") and name == "scalar":  # A number, as one of Python's is.
+        if is_scalar(made):  # A number, as one of Python's is.
             return []
         if module in ("torch", "torch.cuda") and name.endswith("Tensor"):
             return made

@@ -7,6 +7,7 @@ import enum
 import io
 import json
 import os
+import pathlib
 import zipfile
 
 import ml_dtypes
@@ -221,6 +222,16 @@ def test_names_in_every_kind_of_container(save, tmp_path, is_zip, protocol):
         names.append("keywords/1/weight")
     assert_same_bits(loaded(save(checkpoint, is_zip, protocol)), dict.fromkeys(names, one.numpy()))
     assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_numpys_scalars_and_paths_name_their_tensors(save, protocol):
+    keys = {str(label): label for label in (*numpy.array([2, 0, 1]), *numpy.array(["cat", "dög", ""]))}
+    keys |= {"0.5": numpy.float32(0.5), "raw": numpy.bytes_(b"raw"), "(7, 'a')": (numpy.uint8(7), "a")}
+    keys["/images/a.png"] = pathlib.PurePosixPath("/images/a.png")
+    values = {name: torch.randn(2) for name in keys}
+    path = save({key: values[name] for name, key in keys.items()}, protocol=protocol)
+    assert_same_bits(loaded(path), arrays(values))
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
