@@ -147,6 +147,8 @@ class Members:
             # Before PyTorch 0.4, the state of a variable began with its tensor.
             first, state = (arguments, made.state) if arguments else (made.state or (), None)
             return _merged(*first[:1]) + _state(arguments[3] if len(arguments) == 4 else state)
+        if name == "OptimizedModule" and module.startswith("torch.") and arguments:  # From torch.compile.
+            return [("_orig_mod", ".", arguments[0], True)]
         if is_array(made):
             objects = objects_in(made)
             return made if objects is None else self._numbered(objects)

@@ -279,6 +279,11 @@ def test_a_module_has_the_names_of_its_state_dict(save, is_zip, protocol):
     assert_same_bits(found, arrays(model.state_dict(), "ema/"))
 
 
+def test_a_compiled_module(save):
+    model = torch.compile(nn.Sequential(torch.compile(nn.Linear(2, 3))))
+    assert_same_bits(loaded(save(model)), arrays(model.state_dict()))
+
+
 def test_a_graph_module(save):
     model = torch.fx.symbolic_trace(Network().body)
     assert_same_bits(loaded(save(model)), arrays(model.state_dict()))
