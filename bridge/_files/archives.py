@@ -57,6 +57,8 @@ class Archive:
             [(m.header_offset, self._starts[m.filename] + m.compress_size, m.filename) for m in listed],
             file.size,
         )
+        # Of several archives in one file, zipfile sees only the last.
+        self.bytes_before = min((member.header_offset for member in listed), default=0)
         self._storages: dict[str, Span | Decoded] = {}
 
     def _check_count(self, found: int) -> None:

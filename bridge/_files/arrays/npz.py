@@ -44,6 +44,8 @@ def read(file: File) -> Contents:
         except FormatError as error:
             raise FormatError(f"array {quoted(name)}: {error}") from None
     contents.notes += left_out("members", no_weights)
+    if archive.bytes_before:
+        contents.notes.append(f"Left out the {archive.bytes_before} bytes that come before its last archive.")
     with suppress(ValueError, RecursionError):  # `save` keeps metadata there, and others keep any text.
         if isinstance(comment := json.loads(archive.comment), dict):
             contents.metadata = comment

@@ -76,6 +76,11 @@ def _root_of(archive: Archive) -> str:
 
 def _read_zip(file: File, saved: Saved) -> None:
     archive = Archive(file)
+    if archive.bytes_before:
+        raise FormatError(
+            "The file holds several archives in a row, as a shard of torch.distributed.checkpoint does. "
+            "Load it in PyTorch, and save it with one call of torch.save."
+        )
     root = _root_of(archive)
     # Each byte of a pickle can become an object, so it may expand far less than values may.
     inflation = Budget(

@@ -379,6 +379,14 @@ def test_a_download_that_was_cut_off(save, saved, is_zip):
             bridge.load(saved(data[:length]))
 
 
+def test_a_distributed_checkpoint_is_not_taken_for_its_last_tensor(tmp_path):
+    from torch.distributed import checkpoint
+
+    checkpoint.save(nn.Linear(2, 3).state_dict(), checkpoint_id=tmp_path, no_dist=True)
+    with pytest.raises(bridge.FormatError, match="several archives"):
+        bridge.load(tmp_path / "__0_0.distcp")
+
+
 def test_other_archives_are_named(tmp_path):
     with torch.package.PackageExporter(tmp_path / "package.pt") as package:
         package.extern("**")

@@ -128,3 +128,11 @@ def test_a_small_member_cannot_expand_without_limit(tmp_path, refused, method, c
         archive.writestr("w.npy", bytes(1000))
         archive.getinfo("w.npy").file_size = 2**31 - 1
     refused(tmp_path / "m.npz", cause)
+
+
+def test_an_earlier_archive_in_the_same_file_is_named(tmp_path):
+    with open(tmp_path / "twice.npz", "wb") as file:
+        numpy.savez(file, first=1)
+        numpy.savez(file, second=2)
+    with pytest.warns(UserWarning, match="before its last archive"):
+        assert list(bridge.load(tmp_path / "twice.npz")) == ["second"]
