@@ -48,6 +48,8 @@ _PREFERRED = (
 # What a trainer leaves beside a model.
 _TRAINING_STATE = r"(training_args|optimizer|scheduler|scaler|rng_state)(_\d+)?\.(bin|pt|pth)"
 _PART = r"-0*(\d+)-of-0*(\d+)(?=\.\w+$)"
+_FORM = rf"(\.(fp16|bf16|fp32|weights|index|json|tar)|{'|'.join(_SUFFIXES)})(?=\.|$)"
+_CONVERSIONS = ("onnx", "openvino")  # A hub's folders for the same model in another format.
 _CHECKPOINT_SHARD = r"\.data-\d{5,}-of-\d{5,}$"
 _MOST_FILES_OPENED = 100
 
@@ -123,7 +125,7 @@ def file_for(path: str, notes: list[str]) -> str:
 
 def _model_name(file_name: str) -> str:
     """A hub keeps one model in several formats and precisions, under names that differ only in these ways."""
-    stem = re.sub(_PART, "", file_name.lower()).partition(".")[0]
+    stem = re.sub(_FORM, "", re.sub(_PART, "", file_name.lower()))
     return re.sub(r"^(pytorch|tf|flax|openvino)_model$", "model", stem)
 
 
@@ -136,19 +138,16 @@ def _paths_to_depth_two(folder: str) -> Iterator[str]:
 
 def other_weights(folder: str, chosen: str, opened: Collection[str]) -> list[str]:
     """The files in a folder that seem to hold other weights than those that were read."""
-    chosen = os.path.basename(chosen)
-    chosen_suffix = next((suffix for suffix in _SUFFIXES if re.search(suffix, chosen.lower())), None)
+    chosen = os.path.basename(chosen).lower()
     others = []
     for path in _paths_to_depth_two(folder):
         inner, name = os.path.split(path.lower())
         if os.path.join(folder, path) in opened or path[0] == "." or re.fullmatch(_TRAINING_STATE, name):
             continue
-        # A folder inside it holds another part of the model in the same format, or a conversion in another.
-        suffix = chosen_suffix if inner else "|".join(_SUFFIXES)
-        if (
-            suffix
-            and re.fullmatch(f".*({suffix})", name)
-            and (inner or _model_name(name) != _model_name(chosen))
-        ):
+        if inner:
+            is_the_same = inner in _CONVERSIONS and not chosen.endswith(".onnx")
+        else:
+            is_the_same = _model_name(name) == _model_name(chosen)
+        if not is_the_same and re.fullmatch(f".*({'|'.join(_SUFFIXES)})", name):
             others.append(path)
     return others

@@ -197,6 +197,21 @@ def test_a_hub_folder_gives_its_model_and_names_any_other_weights(tmp_path):
         bridge.load(folder)
 
 
+@pytest.mark.parametrize(
+    ("chosen", "other"),
+    [
+        ("model.safetensors", "model.encoder.safetensors"),
+        ("sd-v1.5.safetensors", "sd-v1.4.ckpt"),
+        ("model.safetensors", "2_Dense/pytorch_model.bin"),
+    ],
+)
+def test_other_weights_are_named_whatever_their_format_or_dots(tmp_path, chosen, other):
+    written(tmp_path / chosen, safetensors_of_floats(w=2))
+    written(tmp_path / other, "x")
+    with pytest.warns(UserWarning, match=f"other weights: .*{os.path.basename(other)}"):
+        assert as_lists(bridge.load(tmp_path)) == {"w": 2}
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files")
 @pytest.mark.parametrize("name", ["w.safetensors", "w.npy"])
 def test_a_mapped_model_may_be_larger_than_memory(tmp_path, name):
