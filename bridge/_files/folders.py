@@ -66,7 +66,13 @@ def _is_known_by_contents(path: str) -> bool:
     return False
 
 
+def _may_be_external_data(path: str) -> bool:
+    return bool(re.search(r"(?<!pytorch_model)\.bin$", path.lower())) and not _is_known_by_contents(path)
+
+
 def _candidates(folder: str, names: list[str]) -> list[str]:
+    if any(name.lower().endswith(".onnx") for name in names):
+        names = [name for name in names if not _may_be_external_data(os.path.join(folder, name))]
     names = [name for name in names if not re.fullmatch(_TRAINING_STATE, name.lower())] or names
     for pattern in _PREFERRED:
         if found := [name for name in names if re.fullmatch(pattern, name.lower())]:

@@ -127,6 +127,12 @@ def test_external_data(tmp_path, one_file):
     }
 
 
+def test_a_folder_is_not_taken_for_its_external_data(tmp_path):
+    model = helper.make_model(graph([weight("a", 1, 2)]))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    assert loaded(tmp_path)["a"].tolist() == [1, 2]
+
+
 def test_external_data_needs_no_length(tmp_path):
     assert loaded(external(tmp_path, "./data", offset=4))["w"].tolist() == [1, 2]
 
