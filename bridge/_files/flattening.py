@@ -37,6 +37,11 @@ def _children(obj: object) -> list[tuple[_Path, object]] | None:
         raise TypeError("A set has no order, so its members would have no lasting names.")
     node = rebuild.take_apart(obj)
     keys = list(node.keys)
+    if node.style == ".{}" and (registry := rebuild.pytree_module(obj)):
+        # A field that its framework holds static, such as a training state's functions, is no leaf.
+        steps, children, _ = registry.take_apart(obj)
+        if set(steps) <= {f".{key}" for key in keys}:
+            return [((step[1:],), child) for step, child in zip(steps, children, strict=True)]
     if node.style == "{}":
         if len(keys) == 1 and hasattr(obj, "shape"):  # It is a box around one array, as a Flax variable is.
             return [((), node.children[0])]

@@ -11,6 +11,7 @@ import tensorflow as tf
 import torch
 from files.parsers.builders import as_lists
 from flax import nnx
+from flax.training.train_state import TrainState
 from support.process import ROOT
 
 import bridge
@@ -75,6 +76,12 @@ def test_a_flax_state_and_its_optimiser(path):
     ]
     assert set(loaded) == {*layers, "adam/0/count"}
     assert numpy.array_equal(loaded["params/layers/0/kernel"], model.layers[0].kernel[...])
+
+
+def test_a_flax_training_state_is_saved_without_its_functions(path):
+    bridge.save(path, TrainState.create(apply_fn=print, params={"w": jax.numpy.ones(1)}, tx=optax.adam(0.1)))
+    moments = {"opt_state/0/count": 0, "opt_state/0/mu/w": [0], "opt_state/0/nu/w": [0]}
+    assert as_lists(bridge.load(path)) == {"step": 0, "params/w": [1], **moments}
 
 
 @pytest.mark.parametrize("target", ["torch", "jax", "tensorflow"])
