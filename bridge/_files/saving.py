@@ -91,7 +91,8 @@ class Plan:
         }
         if not reasons:
             return
-        remedy = "Cast them with the dtype option, or leave them out"
+        can_cast = any(isinstance(leaves[name], Tensor) for name in reasons)
+        remedy = "Cast them with the dtype option, or leave them out" if can_cast else "Leave them out"
         for suffix, other in WRITERS.items():
             if not any(self._type_objection(leaves[name], other) for name in reasons):
                 remedy += f", or save as {suffix}, which holds them"

@@ -90,7 +90,7 @@ def holding_itself():
         ({1: GRID, "1": GRID}, {}, ValueError, "would both be saved as '1'"),
         ({"a": {"f": print}}, {}, bridge.DTypeError, "Cannot save 'a/f'"),
         ({"n": 2**70}, {}, bridge.DTypeError, "Cannot save 'n'"),
-        ({"s": "adam"}, {}, bridge.DTypeError, r"'s' \(strings\).*save as .npz"),
+        ({"s": "adam"}, {}, bridge.DTypeError, r"'s' \(strings\). Leave them out, or save as .npz"),
         ({"s": {1, 2}}, {}, TypeError, "no order"),
         ({"z": GRID.astype("c16")}, {}, bridge.DTypeError, r"'z' \(complex128\).*save as .npz"),
         ({"w": numpy.ones(3, ml_dtypes.float4_e2m1fn)}, {}, bridge.DTypeError, "whole bytes"),
