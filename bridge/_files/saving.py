@@ -43,6 +43,15 @@ def _widened(element: DType) -> DType:
     return dtype("int8" if "int" in element.name else "float32")
 
 
+def _lack(writer: Writer, leaf: Leaf, element: DType) -> str | None:
+    """What the format cannot hold of the leaf's values as `element`."""
+    if writer.stored_as(element) is None:
+        return element.name
+    if element.bits < 8 and leaf.size * dtype(leaf.dtype).lanes * element.bits % 8:
+        return f"{leaf.size} values of {element}, which do not fill whole bytes"
+    return None
+
+
 class Plan:
     """How each leaf will be stored. Making one checks all that can be checked without reading a value."""
 
@@ -73,17 +82,12 @@ class Plan:
                 self._casts[element] = to([empty(0, element)], Tensor, dtype=self._rule)[0].dtype
             element = self._casts[element]
         element = dtype((element.code, element.bits, 1)) if element.quantized else element
-        return _widened(element) if _is_auto(self._rule) and not self.writer.stored_as(element) else element
+        return _widened(element) if _is_auto(self._rule) and _lack(self.writer, leaf, element) else element
 
     def _type_objection(self, leaf: Leaf, writer: Writer) -> str | None:
         if not isinstance(leaf, Tensor) and leaf.dtype.kind in "SU":
             return None if writer.holds_strings else "strings"
-        element = self._cast_type(leaf)
-        if writer.stored_as(element) is None:
-            return element.name
-        if element.bits < 8 and leaf.size * dtype(leaf.dtype).lanes * element.bits % 8:
-            return f"{leaf.size} values of {element}, which do not fill whole bytes"
-        return None
+        return _lack(writer, leaf, self._cast_type(leaf))
 
     def _check_types(self, leaves: Mapping[str, Leaf]) -> None:
         reasons = {

@@ -145,6 +145,11 @@ def test_dtype_is_as_in_to(tmp_path, path):
     assert [x.dtype for x in dict(numpy.load(tmp_path / "m.npz")).values()] == ["float32", "int64", "float32"]
 
 
+def test_auto_widens_values_that_do_not_fill_whole_bytes(path):
+    bridge.save(path, {"w": numpy.array([1, -2, 3], ml_dtypes.float4_e2m1fn)}, dtype="auto")
+    assert as_lists(bridge.load(path)) == {"w": [1, -2, 3]}
+
+
 def test_npz_holds_strings(tmp_path):
     strings = {"words": numpy.array([["é", "cat"], ["", "b"]]).T, "name": "adam", "raw": b"\xff"}
     bridge.save(tmp_path / "m.npz", strings)
