@@ -15,6 +15,7 @@ from bridge._cli import models
 from bridge._cli.table import columns
 
 if TYPE_CHECKING:
+    from bridge._files.entries import Listed
     from bridge._files.models import Model
 
 ERROR_STATUS = 2
@@ -50,6 +51,12 @@ class _Comparison:
     absolute_error: float | None = None
     relative_error: float | None = None
     difference: str | None = None
+
+
+def _shape(entry: Listed) -> tuple[int, ...]:
+    from bridge._files.streaming import shape_in_values
+
+    return entry.shape if isinstance(entry, numpy.ndarray) else shape_in_values(entry.shape, entry.dtype)
 
 
 def _side_by_side(first: Iterator[_Array], second: Iterator[_Array]) -> Iterator[tuple[_Array, _Array]]:
@@ -114,13 +121,13 @@ class _Comparer:
                 None if e is None else "string" if isinstance(e, numpy.ndarray) else e.dtype.name
                 for e in entries
             ],
-            [None if e is None else e.shape for e in entries],
+            [None if e is None else _shape(e) for e in entries],
         )
         if any(name in model.contents.refused for model in self._pair):
             row.difference = "cannot be read"
         elif a is None or b is None:
             row.difference = "only in B" if a is None else "only in A"
-        elif a.shape != b.shape:
+        elif row.shapes[0] != row.shapes[1]:
             row.difference = "shape"
         elif row.dtypes == ["string", "string"]:
             row.difference = None if numpy.array_equal(a, b) else "values"  # type: ignore[arg-type]

@@ -20,7 +20,7 @@ from bridge._files.opening import Weights
 from bridge._files.replacing import replace_with_file, replace_with_shards
 from bridge._files.reporting import quoted, warn, with_reasons
 from bridge._files.safetensors.writing import SAFETENSORS
-from bridge._files.streaming import Streamer
+from bridge._files.streaming import Streamer, shape_in_values
 from bridge._files.writers import Planned, Writer
 from bridge._ingest.dispatch import ingest
 from bridge.core.allocate import empty
@@ -107,9 +107,7 @@ class Plan:
             return Planned(leaf.dtype, leaf.shape, leaf.nbytes, lambda: [memoryview(leaf.tobytes())])
         stored, tensor = self.writer.stored_as(self._cast_type(leaf)), ingest(leaf)
         assert stored is not None
-        shape = tensor.shape
-        if tensor.dtype.lanes > 1:  # The last axis counts values in a file, as in NumPy.
-            shape = (*shape[:-1], math.prod(shape[-1:]) * tensor.dtype.lanes)
+        shape = shape_in_values(tensor.shape, tensor.dtype)
         return Planned(
             stored, shape, math.prod(shape) * stored.bits // 8, partial(self._pieces, name, tensor, stored)
         )

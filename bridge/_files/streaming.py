@@ -1,5 +1,6 @@
 """Gives a tensor's values a piece at a time, so that no tensor need be in memory whole."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,11 @@ from bridge.core.parts import parts_of, place_for
 from bridge.core.tensor import Tensor
 
 PIECE_BYTES = 16 << 20
+
+
+def shape_in_values(shape: tuple[int, ...], element: DType) -> tuple[int, ...]:
+    """An element may hold several values. In a file, as in NumPy, the last axis counts each."""
+    return shape if element.lanes == 1 else (*shape[:-1], math.prod(shape[-1:]) * element.lanes)
 
 
 class Streamer:

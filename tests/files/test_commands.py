@@ -345,6 +345,15 @@ def test_diff_measures_awkward_values(diff, a, b, errors):
     assert [row["absolute_error"], row["relative_error"]] == errors
 
 
+def test_diff_counts_a_pair_of_4_bit_floats_as_two(command, tmp_path):
+    pairs, other = tmp_path / "pairs.pt", tmp_path / "other.safetensors"
+    torch.save({"w": torch.zeros(4, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)}, pairs)
+    command("export", pairs, other)
+    command("diff", pairs, other, "--atol=0")
+    bridge.save(other, {"w": torch.zeros(4)})
+    assert "[8] vs [4]" in command("diff", pairs, other, "--atol=0", status=1).out
+
+
 def test_trouble_is_one_line_and_no_traceback(trained, command, tmp_path, monkeypatch):
     def interrupt(_descriptor):
         raise KeyboardInterrupt
