@@ -39,6 +39,11 @@ def spelled_bytes(value: Any) -> Any:
     return value
 
 
+def _code_of(element: Any) -> str:
+    code = element.args[0]
+    return code.origin[1] if type(code) is StandIn else word(code)  # A type of ml_dtypes is a name.
+
+
 def is_scalar(made: StandIn) -> bool:
     return made.origin[1] == "scalar" and made.origin[0].startswith("numpy.")
 
@@ -46,7 +51,7 @@ def is_scalar(made: StandIn) -> bool:
 def scalar_value(made: StandIn) -> object:
     """One of NumPy's numbers or short strings as Python's. Any other scalar stays a stand-in."""
     element, data = made.args or ()
-    code, data = word(element.args[0]), spelled_bytes(data)
+    code, data = _code_of(element), spelled_bytes(data)
     if not re.fullmatch(r"b1|[iu][1248]|f[248]|[SU]\d+", code) or len(data) > _LONGEST_SCALAR:
         return made
     data, is_big = data.encode("latin-1") if type(data) is str else data, word(element.state[1]) == ">"
@@ -80,8 +85,7 @@ class Arrays:
         if sorted(axes) != list(range(len(shape))):
             raise ValueError("the order of its axes is not one")
 
-        code, order = element.args[0], word(element.state[1])
-        code = code.origin[1] if type(code) is StandIn else word(code)  # A type of ml_dtypes is a name.
+        code, order = _code_of(element), word(element.state[1])
         if re.fullmatch(r"[SU]\d{1,9}", code):
             return self._strings(data, (">" if order == ">" else "<") + code).reshape(shape).transpose(axes)
         try:

@@ -229,6 +229,7 @@ def test_numpys_scalars_and_paths_name_their_tensors(save, protocol):
     keys = {str(label): label for label in (*numpy.array([2, 0, 1]), *numpy.array(["cat", "dög", ""]))}
     keys |= {"0.5": numpy.float32(0.5), "raw": numpy.bytes_(b"raw"), "(7, 'a')": (numpy.uint8(7), "a")}
     keys["/images/a.png"] = pathlib.PurePosixPath("/images/a.png")
+    keys[str(len(keys))] = ml_dtypes.bfloat16(9)  # Any other key gives its position.
     values = {name: torch.randn(2) for name in keys}
     path = save({key: values[name] for name, key in keys.items()}, protocol=protocol)
     assert_same_bits(loaded(path), arrays(values))
