@@ -22,6 +22,8 @@ import warnings
 from functools import partial
 from importlib import import_module
 
+from numpy import ndarray
+
 from bridge._convert.spreads import Spread
 from bridge._ingest.instances import refuse_if_holding_tensors
 from bridge.core import hooks
@@ -305,11 +307,12 @@ cdef object composite_behind(obj, refusal, Walk walk):
     composite = hooks.frameworks().composite_of(obj)
     if composite is not None:
         return composite
-    if refusal is None and walk is not None:
+    if walk is not None and (refusal is None or (type(obj) is ndarray and obj.dtype == object)):
         refuse_if_holding_tensors(obj)
-        return None
     if refusal is None:
-        raise not_a_tensor(obj)
+        if walk is None:
+            raise not_a_tensor(obj)
+        return None
     # Unlike a container's parts, a column with nulls is no error.
     in_table = walk is not None and walk.in_table
     raise passing_through(refusal) if in_table and isinstance(refusal, (DTypeError, LayoutError)) else refusal

@@ -45,7 +45,8 @@ def is_sparse(cls: type) -> bool:
 
 def refuse_sparse(array: object) -> NoReturn:
     name = type(array).__name__
-    raise passing_through(_SparseError(f"A {name} is sparse, and has no DLPack form. Use bridge.to."))
+    remedy = "Use bridge.to, on a format that it takes, or todense()"
+    raise passing_through(_SparseError(f"A {name} is sparse, and has no DLPack form. {remedy}."))
 
 
 def held_by(obj: object) -> Iterator[object]:
@@ -58,8 +59,10 @@ def held_by(obj: object) -> Iterator[object]:
 
 
 def refuse_if_holding_tensors(obj: object) -> None:
-    """For an object in a container that is neither a tensor nor a container."""
-    if not issubclass(type(obj), _NOT_SEARCHED) and any(has_protocol(type(held)) for held in held_by(obj)):
+    """For an object in a container that is neither a tensor nor a container, or is an array of objects."""
+    # The collector cannot look inside an array.
+    holder = obj.flat[:_MOST_OBJECTS_A_STEP].tolist() if type(obj) is numpy.ndarray else obj
+    if not issubclass(type(obj), _NOT_SEARCHED) and any(has_protocol(type(held)) for held in held_by(holder)):
         raise passing_through(
             LayoutError(
                 f"A {type(obj).__name__} holds tensors, but is no container that bridge can build again. "
@@ -72,8 +75,16 @@ def _offers(obj: object, method: str) -> bool:
     return callable(getattr(obj, method, None))  # Some objects answer every name, with None.
 
 
-def _read_dlpack(obj: object) -> Tensor | None:
-    return read_dlpack(obj) if _offers(obj, "__dlpack__") else None
+def _read_dlpack(obj: Any) -> Tensor | None:
+    if not _offers(obj, "__dlpack__"):
+        return None
+    # A proxy hands out its tensor's method, but only that tensor's adapter knows how to hold it safely.
+    owner = getattr(obj.__dlpack__, "__self__", obj)
+    if owner is obj or not hasattr(type(owner), "__dlpack__"):
+        return read_dlpack(obj)
+    from bridge._ingest.dispatch import ingest
+
+    return ingest(owner)
 
 
 def _read_cuda_array_interface(obj: object) -> Tensor | None:

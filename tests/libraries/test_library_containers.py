@@ -169,3 +169,33 @@ def test_a_type_or_a_namespace_as_the_target(target, expected):
 def test_explain_says_that_gradients_stay_behind():
     assert "bridge.function" in explain(torch.ones(1, requires_grad=True), "numpy").reason
     assert "gradients" not in explain(torch.ones(1), "numpy").reason
+
+
+def test_a_flax_variable_stays_constant():
+    variable = nnx.Param(jax.numpy.ones(16))
+    to(variable, "torch").zero_()
+    assert variable.sum() == 16
+    assert to(variable, "torch", copy=False).data_ptr() == variable.unsafe_buffer_pointer()
+
+
+def test_a_proxy_is_read_as_its_tensor():
+    class Proxy:
+        def __init__(self, tensor):
+            self.tensor = tensor
+
+        def __getattr__(self, name):
+            return getattr(self.tensor, name)
+
+    assert to(Proxy(torch.tensor([1j]).conj().imag), "numpy").tolist() == [-1]
+    tensor = torch.ones(1000)
+    seen = to(Proxy(tensor), "numpy", copy=False)
+    tensor.resize_(10**6)
+    _reusing = [torch.zeros(1000) for _ in range(50)]
+    assert seen.sum() == 1000
+
+
+def test_an_array_of_arrays_is_named():
+    batch = {"rows": numpy.array([numpy.ones(1), numpy.ones(2)], object), "words": numpy.array(["a", None])}
+    with pytest.warns(UserWarning, match=r"\['rows'\].*holds tensors") as caught:
+        to(batch, "torch")
+    assert len(caught) == 1
