@@ -122,6 +122,14 @@ def test_values_and_offsets_are_shared():
     assert to(lists, "torch").values().data_ptr() != original.values().data_ptr()  # Arrow's is read-only.
 
 
+def test_a_result_mixes_with_tensorflows_own_ragged_tensors():
+    own = tf.ragged.constant(ROWS, tf.float64)
+    assert rows_of(to(pyarrow.array(ROWS), "tensorflow") - own) == [[0, 0], [], [0, 0, 0]]
+    narrow = own.with_row_splits_dtype(tf.int32)
+    assert to(narrow, "tensorflow", copy=True).row_splits.dtype == tf.int32
+    assert to(to(narrow, "arrow"), "tensorflow", copy=False).row_splits.dtype == tf.int32
+
+
 def test_a_slice_shares_its_values():
     lists = pyarrow.array([[9.0], *ROWS])
     assert (

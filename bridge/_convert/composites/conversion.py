@@ -105,7 +105,9 @@ def _arrange(composite: Composite, obj: object, target: Target, options: Options
     # A target that narrows the values unasked also checks that they fit, so that is left to it.
     cast = None if wanted == dtype_asked(element, target, None, False) else wanted
     if isinstance(form, Ragged):
-        form = arrange_ragged(form, limits, target.name)
+        form = arrange_ragged(
+            form, limits, target.name, may_widen=not is_own and options["copy"] is not False
+        )
     else:
         if (held := _held_by(limits, wanted, rule, target.name)) != wanted:
             cast = wanted = held

@@ -112,3 +112,4 @@ class RaggedTarget(NamedTuple):
     build: Callable[[Ragged], Any]
     native: tuple[type, ...]
     nests: bool = True  # Whether it can have more than one ragged axis.
+    prefers_int64: bool = False  # It holds int32 offsets too, but cannot mix them with its usual ones.

@@ -51,7 +51,7 @@ def _from_zero(part: Part, element: DType) -> Part:
     return Part(rebased, "the rows are a slice, and their offsets must start at zero")
 
 
-def arrange_ragged(ragged: Ragged, limits: RaggedTarget, name: str) -> Ragged:
+def arrange_ragged(ragged: Ragged, limits: RaggedTarget, name: str, *, may_widen: bool) -> Ragged:
     """The form from which the target `name` is to build, checked."""
     values, levels = ragged.values, list(ragged.offsets)
     counts = [level.shape[0] - 1 for level in levels] + [values.shape[0]]
@@ -64,5 +64,6 @@ def arrange_ragged(ragged: Ragged, limits: RaggedTarget, name: str) -> Ragged:
                 "length. Pad them first."
             )
         values = values.reshaped((levels.pop().shape[0] - 1, longest, *values.shape[1:]))
-    element = INT32 if all(level.tensor.dtype == INT32 for level in levels) else INT64
+    is_narrow = all(level.tensor.dtype == INT32 for level in levels)
+    element = INT32 if is_narrow and not (may_widen and limits.prefers_int64) else INT64
     return Ragged(values, tuple(_from_zero(level, element) for level in levels), *lengths[-1])

@@ -65,4 +65,4 @@ def _build_ragged(ragged: Ragged) -> Any:
 
 
 def ragged_target() -> RaggedTarget:
-    return RaggedTarget(_build_ragged, native=(tf.RaggedTensor,))
+    return RaggedTarget(_build_ragged, native=(tf.RaggedTensor,), prefers_int64=True)
