@@ -340,6 +340,13 @@ def is_pending(Tensor tensor not None, /):
     return tensor.pending is not None
 
 
+def made_read_only(Tensor tensor not None, /):
+    """For a tensor that has just been read, whose library holds it constant but exports it as writable."""
+    if not tensor.flags & (PENDING | SNAPSHOT):
+        tensor.flags |= READ_ONLY
+    return tensor
+
+
 cpdef Tensor also_holding(Tensor tensor, owner):
     """`tensor`, in a new storage that keeps `owner` alive as well."""
     cdef Tensor holder = describe(&tensor.dl, tensor.element, tensor.flags)

@@ -234,12 +234,21 @@ def test_a_target_with_no_ragged_tensors_says_so(target):
         to(pyarrow.array(ROWS), target)
 
 
+@pytest.mark.parametrize("rows", [ROWS, [[1.0], [2.0]]])
+def test_an_awkward_array_stays_constant(rows):
+    original = awkward(rows)
+    result = to(original, "torch")
+    (result.values() if result.is_nested else result).zero_()
+    assert original.to_list() == rows
+
+
 def test_what_is_particular_to_awkward():
     import awkward
 
     original = awkward.Array(ROWS)
-    assert to(original, "torch", copy=False).values().data_ptr() == original.layout.content.data.ctypes.data
-    assert explain(original[[2, 0]], "torch", copy=False).action == "refuse"
+    shared = to(original, "torch", copy=False, share_readonly=True)
+    assert shared.values().data_ptr() == original.layout.content.data.ctypes.data
+    assert explain(original[[2, 0]], "torch", copy=False, share_readonly=True).action == "refuse"
     assert rows_of(to(awkward.Array([None, [1], [2, 3]])[1:], "torch")) == [[1], [2, 3]]
     assert to(awkward.to_regular([[[1, 2]], []], axis=2), "tensorflow").shape.as_list() == [2, None, 2]
     for rows, message in ([[[1], None], "Rows are missing"], [[[1], [2, None]], "nulls"]):

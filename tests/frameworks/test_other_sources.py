@@ -125,5 +125,30 @@ def test_a_column_of_unlike_arrays_is_named(cells, cause):
         assert isinstance(to(frame, "numpy")["x"], pandas.Series)
 
 
+@pytest.mark.parametrize("rows", [[[2**63 + 1, 2], [3, 4]], [[2**63 + 1], [3]], [[2**60, 2], [0.5, 4]]])
+def test_a_column_of_lists_keeps_its_large_integers(rows):
+    assert to(pandas.Series(rows), "numpy").tolist() == rows
+
+
+@pytest.mark.parametrize("rows", [[[2**60 + 1], [0.5]], [[2**60 + 1, 0.5], []], [[2**63 + 1], [-1]]])
+def test_a_column_of_lists_that_no_dtype_holds_is_refused(rows):
+    with pytest.raises(DTypeError, match=f"No dtype holds both {rows[0][0]}"):
+        to(pandas.Series(rows), "torch")
+
+
+@pytest.mark.filterwarnings("error")
+def test_nested_lists_as_pandas_reads_them_from_parquet():
+    rows = [[[1, 2], [3, 4]], [[5, 6], [7, 8]]]
+    frame = polars.DataFrame({"patches": rows, "words": [[], ["a"]]}).to_pandas()
+    assert to(frame, "numpy")["patches"].tolist() == rows
+
+
+@pytest.mark.parametrize("index", [pandas.RangeIndex(3), pandas.Index([0, 1, 2])])
+def test_an_index_stays_constant(index):
+    to(index, "torch").add_(1)
+    assert index.to_numpy().tolist() == [0, 1, 2]
+    assert not to(index, "numpy", copy=False).flags.writeable
+
+
 def test_a_sparse_column_is_refused_by_name():
     assert "sparse" in explain(pandas.Series([0, 1.0], dtype="Sparse[float]"), "numpy").reason

@@ -7,6 +7,7 @@ import numpy
 
 from bridge._convert.composites import Composite, Part, Ragged, missing_rows
 from bridge.core.errors import DeviceError, LayoutError, not_numeric
+from bridge.core.tensor import made_read_only
 
 _WHY_NEW = "the rows of the Awkward array do not lie end to end"
 
@@ -17,6 +18,13 @@ def _buffers_of(layout: Any) -> list[Any]:
     if layout.is_numpy:
         return [layout.data]
     return own + _buffers_of(layout.content) if hasattr(layout, "content") else own
+
+
+def _part(array: Any, originals: list[Any]) -> Part:
+    part = Part.derived(array, originals, _WHY_NEW)
+    if not part.why_new:
+        made_read_only(part.tensor)
+    return part
 
 
 def _without_options(layout: Any) -> Any:
@@ -43,10 +51,10 @@ def _read(array: Any) -> Ragged:
             raise not_numeric("Strings")
         if layout.is_regular:
             layout = layout.to_ListOffsetArray64()
-        levels.append(Part.derived(layout.offsets.data, originals, _WHY_NEW))
+        levels.append(_part(layout.offsets.data, originals))
         layout = _without_options(layout.content)
     values = awkward.to_numpy(layout, allow_missing=False)
-    return Ragged(Part.derived(values, originals, _WHY_NEW), tuple(levels))
+    return Ragged(_part(values, originals), tuple(levels))
 
 
 def take_apart(obj: Any) -> Composite | None:

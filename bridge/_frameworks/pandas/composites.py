@@ -8,6 +8,7 @@ import numpy
 import pandas
 
 from bridge._convert.composites import Composite, Part, Ragged, missing_rows, offsets_of
+from bridge._frameworks.pandas import exact_array
 from bridge.core.errors import DTypeError, LayoutError
 
 _ROWS = (list, tuple, numpy.ndarray)
@@ -66,10 +67,7 @@ def _read_objects(column: Any) -> Ragged:
         items = list(itertools.chain.from_iterable(filled))
     if nulls := sum(item is None or item is pandas.NA or item is numpy.ma.masked for item in items):
         raise LayoutError(f"The lists hold nulls ({nulls} of {len(items)} values). Fill or drop them first.")
-    values = numpy.array(items)
-    if values.dtype.kind == "f" and pandas.api.types.infer_dtype(items, skipna=False) == "integer":
-        values = numpy.array(items, numpy.uint64)  # NumPy rounds integers to floats once one needs this type.
-    return Ragged(Part(values, _WHY_NEW), tuple(levels))
+    return Ragged(Part(exact_array(items), _WHY_NEW), tuple(levels))
 
 
 def _read_arrow(column: Any) -> Ragged:
