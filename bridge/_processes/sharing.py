@@ -60,9 +60,14 @@ def share(x: object, /) -> Any:
     """
     tensors = to(x, Tensor)
     if isinstance(tensors, Tensor):
-        return _copy_to_one_segment([tensors]).get(id(tensors), tensors)
+        return _copy_to_one_segment([tensors]).get(_identity(tensors), tensors)
     copies = _copy_to_one_segment(_tensors_in(tensors))
-    return map_leaves(tensors, lambda leaf: copies.get(id(leaf), leaf))
+    return map_leaves(tensors, lambda leaf: copies.get(_identity(leaf), leaf))
+
+
+def _identity(leaf: object) -> object:
+    """Equal for identical views, such as tied weights, and None for what is no tensor."""
+    return (leaf.data_ptr, leaf.dtype, leaf.shape, leaf.strides) if isinstance(leaf, Tensor) else None
 
 
 def _tensors_in(container: object) -> list[Tensor]:
@@ -76,15 +81,19 @@ def _tensors_in(container: object) -> list[Tensor]:
     return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
-def _copy_to_one_segment(tensors: list[Tensor]) -> dict[int, Tensor]:
-    """By id, a copy of each tensor that has values and is not shared yet."""
-    places: dict[int, tuple[Tensor, int]] = {}
+def _copy_to_one_segment(tensors: list[Tensor]) -> dict[object, Tensor]:
+    """By identity, a copy of each tensor that has values and is not shared yet."""
+    places: dict[object, tuple[Tensor, int]] = {}
     size = 0
     for tensor in tensors:
         check_on_cpu(tensor, "share")
-        if id(tensor) not in places and tensor.size and mapped.holding(tensor.data_ptr) is None:
+        if (
+            (key := _identity(tensor)) not in places
+            and tensor.size
+            and mapped.holding(tensor.data_ptr) is None
+        ):
             offset = size + -size % _ALIGNMENT
-            places[id(tensor)] = tensor, offset
+            places[key] = tensor, offset
             size = offset + tensor.nbytes
     if not places:
         return {}
@@ -96,7 +105,7 @@ def _copy_to_one_segment(tensors: list[Tensor]) -> dict[int, Tensor]:
     run_copies(copies)
     for copy in copies:
         record_copy("bridge.share was called", copy.source.nbytes)
-    return {id(copy.source): copy.destination for copy in copies}
+    return {_identity(copy.source): copy.destination for copy in copies}
 
 
 def _spare_bytes() -> int:

@@ -95,6 +95,12 @@ def test_a_container_lies_in_one_block_and_keeps_its_form():
     assert batch["pair"].ids is tied
 
 
+def test_tied_weights_stay_tied():
+    weight = torch.ones(2, 2)
+    first, second, turned = bridge.share([weight.detach(), weight.detach(), weight.T])
+    assert first.data_ptr == second.data_ptr != turned.data_ptr
+
+
 def test_only_the_unshared_part_of_a_container_is_copied():
     old = bridge.share(np.arange(3))
     with bridge.track_copies() as copies:
