@@ -207,7 +207,9 @@ cdef Target target_of_tensor(spec):
     if cls is Tensor:
         return ANY_TENSOR
     name = targets_by_type.get(cls) or hooks.frameworks().framework_of(cls)
-    if name is not None and (hasattr(cls, "shape") or issubclass(cls, find_target(name).native)):
+    if name is not None and (
+        hasattr(cls, "shape") or hasattr(cls, "todense") or issubclass(cls, find_target(name).native)
+    ):
         targets_by_type[cls] = name
         return find_target(name)
     if cls is not spec and hasattr(cls, "__array_namespace__"):

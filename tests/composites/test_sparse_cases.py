@@ -367,3 +367,14 @@ def test_the_other_arrays_of_pydata_sparse():
 def test_the_graph_network_example(capsys):
     runpy.run_path(ROOT / "examples/graph_network.py")
     assert "losses match at all 60 steps" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("options", [{}, {"copy": True}, {"dtype": "float32"}, {"dtype": "float64"}])
+def test_a_scipy_matrix_becomes_an_array_whatever_the_options(options):
+    result = to(scipy.sparse.csr_matrix(DENSE), "scipy", **options)
+    numpy.testing.assert_array_equal((result * result).toarray(), DENSE * DENSE)
+
+
+@pytest.mark.parametrize("like", [BCOO, BCOO.fromdense(DENSE), BCSR.fromdense(DENSE)])
+def test_a_sparse_jax_array_as_the_target(like):
+    numpy.testing.assert_array_equal(to(scipy.sparse.coo_array(DENSE), like).todense(), DENSE)

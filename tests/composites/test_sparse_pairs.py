@@ -46,7 +46,7 @@ def test_the_result_computes_the_dense_value_and_the_source_is_untouched(source,
         route = bridge.explain(original, target)
         with bridge.track_copies() as copies:
             result = bridge.to(original, target)
-        if name[0] == target or ((name[0], target) == ("scipy", "numpy") and "matrix" not in name):
+        if name[0] == target.replace("numpy", "scipy") and "matrix" not in name:
             assert result is original and route.zero_copy
             continue
         format = name[1] if name[0] == "pydata" else format_of(original)

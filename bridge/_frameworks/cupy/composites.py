@@ -36,7 +36,7 @@ def _build(sparse: Sparse) -> Any:
 def sparse_target() -> SparseTarget:
     return SparseTarget(
         _build,
-        native=(cupyx.scipy.sparse.spmatrix, *([cupyx.scipy.sparse.sparray] if _HAS_ARRAYS else [])),
+        native=(cupyx.scipy.sparse.sparray if _HAS_ARRAYS else cupyx.scipy.sparse.spmatrix,),
         formats=("coo", "csr", "csc"),
         index_types=_index_types,
         coordinates="vectors",

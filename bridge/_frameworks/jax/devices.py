@@ -74,6 +74,8 @@ def locate(where: Any) -> tuple[Device | None, Any]:
         (where,) = where.device_set
     if isinstance(where, jax.Device):
         return _our_device(where), where
+    if hasattr(where, "nse"):  # A sparse array.
+        return locate(where.data)
     device = Device(where)
     # Beside an accelerator, only a committed array stays on the CPU.
     return device, jax_device(CPU) if device == CPU and jax.default_backend() != "cpu" else None

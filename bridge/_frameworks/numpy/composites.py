@@ -6,9 +6,7 @@ from bridge.core.errors import LayoutError
 
 def sparse_target() -> SparseTarget:
     try:
-        import scipy.sparse
+        from bridge._frameworks.scipy import composites
     except ModuleNotFoundError as error:
         raise LayoutError("A sparse tensor reaches numpy as SciPy's array. Install scipy first.") from error
-    from bridge._frameworks.scipy import composites
-
-    return composites.sparse_target()._replace(native=(scipy.sparse.sparray,))
+    return composites.sparse_target()

@@ -41,7 +41,7 @@ def _build(sparse: Sparse) -> Any:
 def sparse_target() -> SparseTarget:
     return SparseTarget(
         _build,
-        native=(scipy.sparse.sparray, scipy.sparse.spmatrix),
+        native=(scipy.sparse.sparray,),  # A matrix always becomes an array, since `*` differs between them.
         formats=("coo", "csr", "csc", "bsr"),
         index_types=_index_types,
         coordinates="strided vectors",
