@@ -20,8 +20,8 @@ def first_call_seconds(setup, statement):
     return min(float(output_of(code)) for _ in range(ROUNDS))
 
 
-def beside_peer(path, peer_setup, peer):
+def beside_peer(path, peer_setup, peer, verify=True):
     """`peer` is the name of a function that takes the path."""
-    ours = first_call_seconds("from bridge import load", f"load({str(path)!r})")
+    ours = first_call_seconds("from bridge import load", f"load({str(path)!r}, verify={verify})")
     theirs = first_call_seconds(peer_setup, f"{peer}({str(path)!r})")
     return f"{ours * 1e3:.0f} ms, and {peer} {theirs * 1e3:.0f} ms: {theirs / ours:.1f}x"

@@ -88,7 +88,9 @@ def test_pytorch(race, figure, path):
     assert_equal(bridge.load(path), torch.load(path))
     names = {"bridge": bridge, "torch": torch, "path": path}
     race("load, PyTorch, 1 GB, repeated", "bridge.load(path)", {"torch.load(path)": None}, names, rounds=3)
-    figure("load, PyTorch, 1 GB, in a new process", beside_peer(path, "import torch", "torch.load"), "5x")
+    for verify in (True, False):  # torch.load verifies no checksums.
+        first = beside_peer(path, "import torch", "torch.load", verify)
+        figure(f"load, PyTorch, 1 GB, in a new process, verify={verify}", first, "5x")
 
     ours = seconds_of(output_of, f"import bridge; print(list(bridge.open({str(path)!r})))", rounds=3)
     theirs = seconds_of(

@@ -73,7 +73,9 @@ def test_unsorted_scipy_to_torch(race, matrix):
     race("unsorted SciPy CSR to PyTorch", "to(m, 'torch')", peers, names, rounds=2)
 
 
-def test_arrow_lists_to_a_jagged_tensor(race, matrix):
+@pytest.mark.parametrize("shares", [False, True])
+def test_arrow_lists_to_a_jagged_tensor(race, matrix, shares):
+    """Arrow's memory is read-only, so PyTorch gets a copy by default."""
     column = pyarrow.ListArray.from_arrays(matrix.indptr, matrix.data)
 
     def through_lists():
@@ -83,4 +85,5 @@ def test_arrow_lists_to_a_jagged_tensor(race, matrix):
         return torch.nested.nested_tensor_from_jagged(values, offsets)
 
     names = {"to": bridge.to, "column": column, "through_lists": through_lists}
-    race("Arrow lists to a jagged tensor", "to(column, 'torch')", {"through_lists()": 100}, names, rounds=2)
+    title, ours = "Arrow lists to a jagged tensor", f"to(column, 'torch', share_readonly={shares})"
+    race(f"{title}, share_readonly={shares}", ours, {"through_lists()": 100}, names, rounds=2)
