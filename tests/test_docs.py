@@ -7,21 +7,19 @@ from support.samples import samples_in
 import bridge
 from bridge.core.dtype_table import ROWS
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def save_a_model(folder):
-    import tensorflow as tf
+def save_a_model(path):
+    import torch
 
-    model = tf.Module()
-    model.weight = tf.Variable([1.0, 2.0])
-    tf.saved_model.save(model, str(folder))
+    torch.save(torch.nn.Linear(2, 2).state_dict(), path)
 
 
 @pytest.mark.parametrize("page", list(filter(samples_in, PAGES)), ids=lambda page: page.name)
 def test_the_samples_of_a_page_run_in_order(page, tmp_path):
     if page.name == "README.md":
-        save_a_model(tmp_path / "saved_model")
+        save_a_model(tmp_path / "model.pt")
     script = tmp_path / "samples.py"
     script.write_text("\n".join(samples_in(page)))
     run_python(script, cwd=tmp_path)
