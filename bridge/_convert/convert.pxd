@@ -13,5 +13,5 @@ cdef object composite_behind(object obj, object refusal, Walk walk)
 cdef dict composite_options(const request_t *request, Walk walk)
 cdef list shards_of(Tensor tensor, object spread)
 cdef request_t request_for_shard(const request_t *request, object shard) except *
-cdef object identity_of_view(Tensor tensor)
+cpdef object identity_of_view(Tensor tensor)
 cdef object bytes_in_copy(Tensor tensor, DType target_dtype)

@@ -74,7 +74,7 @@ cdef DType plan_for(plan_t *plan, Tensor tensor, Target target, const request_t 
     return target_dtype
 
 
-cdef object identity_of_view(Tensor tensor):
+cpdef object identity_of_view(Tensor tensor):
     """Equal for two tensors that are the same values in the same memory. None where that is unknown."""
     if tensor.flags & PENDING or tensor.count == 0:
         return None

@@ -1,7 +1,7 @@
 """A host tensor seen as one block of bytes."""
 from bridge.core.abi cimport DL_CPU, layout_is_dense
 from bridge.core.dtype cimport as_dtype
-from bridge.core.tensor cimport Tensor, derive, draft_t, is_c_order, nbytes_of, start_draft
+from bridge.core.tensor cimport Tensor, derive, draft_t, nbytes_of, start_draft
 
 from bridge.core.errors import DeviceError
 
@@ -12,10 +12,6 @@ def check_on_cpu(Tensor tensor not None, str action):
             f"Cannot {action} a tensor on {tensor.device}. "
             "Move it to the CPU first, with bridge.from_dlpack(x, device='cpu')."
         )
-
-
-def in_c_order(Tensor tensor not None):
-    return is_c_order(tensor)
 
 
 def is_dense(Tensor tensor not None):

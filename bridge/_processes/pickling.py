@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy
 
 from bridge._convert.convert import as_tensor
-from bridge._processes.blocks import as_bytes, check_on_cpu, in_c_order, is_dense
+from bridge._processes.blocks import as_bytes, check_on_cpu, is_dense
 from bridge.core.errors import FormatError
-from bridge.core.tensor import Tensor
+from bridge.core.tensor import Tensor, in_c_order
 from bridge.core.tracking import record_copy
 from bridge.core.wrap import wrap
 

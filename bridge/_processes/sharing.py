@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol, overload
 
 from bridge._convert.containers import map_leaves
-from bridge._convert.convert import to
+from bridge._convert.convert import identity_of_view, to
 from bridge._processes.blocks import check_on_cpu
 from bridge._processes.messages import explained, wait_for_a_delivery
 from bridge._processes.registry import mapped
@@ -67,7 +67,7 @@ def share(x: object, /) -> Any:
 
 def _identity(leaf: object) -> object:
     """Equal for identical views, such as tied weights, and None for what is no tensor."""
-    return (leaf.data_ptr, leaf.dtype, leaf.shape, leaf.strides) if isinstance(leaf, Tensor) else None
+    return identity_of_view(leaf) if isinstance(leaf, Tensor) else None
 
 
 def _tensors_in(container: object) -> list[Tensor]:

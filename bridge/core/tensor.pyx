@@ -31,7 +31,6 @@ cdef enum:
     VALUES_IN_REPR = 6
 
 # For adapters written in Python.
-NOT_WRITABLE = READ_ONLY
 IMMUTABLE = READ_ONLY | BY_CONVENTION
 
 
@@ -336,8 +335,8 @@ cpdef Tensor pending_copy(element, shape, str reason, make, device="cpu"):
     return tensor
 
 
-def is_pending(Tensor tensor not None, /):
-    return tensor.pending is not None
+def in_c_order(Tensor tensor not None, /):
+    return is_c_order(tensor)
 
 
 def made_read_only(Tensor tensor not None, /):

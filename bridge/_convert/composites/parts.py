@@ -8,11 +8,12 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from bridge._convert.composites.views import in_c_order, on_host, view_of, why_pending
+from bridge._convert.composites.views import on_host, view_of, why_pending
 from bridge._ingest.dispatch import ingest
 from bridge.core.allocate import empty
 from bridge.core.dtype import DType, dtype
 from bridge.core.host import to_ndarray
+from bridge.core.tensor import in_c_order
 
 Array = NDArray[Any]
 INT32, INT64 = dtype("int32"), dtype("int64")
@@ -86,7 +87,7 @@ class Part:
         """The same indices, to be cast on their way if they have another dtype."""
         if element == self.tensor.dtype:
             return self
-        # Only the host casts.
+        # The checks have brought them to the host already.
         part = Part(self.tensor if self.tensor.device == "cpu" else self.array, self.why_new)
         part.cast = element
         return part

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from bridge.core.copies cimport copy_of
 from bridge.core.device cimport host, host_can_read
-from bridge.core.tensor cimport PENDING, Tensor, derive, draft_t, is_c_order, set_strides, start_draft
+from bridge.core.tensor cimport PENDING, Tensor, derive, draft_t, set_strides, start_draft
 
 from bridge.core.errors import DTypeError
 
@@ -11,10 +11,6 @@ from bridge.core.errors import DTypeError
 def why_pending(Tensor tensor not None):
     """Why its values are not in memory, or "" if they are."""
     return tensor.pending.reason if tensor.flags & PENDING else ""
-
-
-def in_c_order(Tensor tensor not None):
-    return not tensor.flags & PENDING and is_c_order(tensor)
 
 
 def on_host(Tensor tensor not None):

@@ -44,7 +44,7 @@ def as_array(tensor: Any, copy: bool | None = None) -> Any:
     if tensor.device == CPU:
         return to(tensor, "jax", dtype="auto", copy=copy)
     if computes_in(tensor.dtype) is not tensor.dtype:
-        # Only a cast on the host checks that each integer fits.
+        # The host narrows it, and checks that each integer fits.
         return to(to(tensor, "numpy", dtype=computes_in(tensor.dtype)), "jax", device=tensor.device)
     return jnp.copy(to(tensor, "jax")) if copy else to(tensor, "jax")
 

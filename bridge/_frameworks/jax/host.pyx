@@ -102,7 +102,3 @@ cdef class HostReceiver(Receiver):
         sweeper.collect_garbage = self.collect_garbage
         array._bridge_sweeper = sweeper
         return array
-
-
-def in_c_order(Tensor tensor not None, /):
-    return is_c_order(tensor)

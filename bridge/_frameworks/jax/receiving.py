@@ -12,7 +12,7 @@ import jax.experimental
 from bridge import _frameworks
 from bridge._convert.target import through_dlpack
 from bridge._frameworks.jax.devices import CPU, has_cpu, host_device, jax_device, sample_device
-from bridge._frameworks.jax.host import HostReceiver, in_c_order
+from bridge._frameworks.jax.host import HostReceiver
 from bridge._frameworks.jax.jaxlib_calls import dlpack_calls, extension, shares
 from bridge._ingest.buffers import read_ndarray
 from bridge.core.allocate import zeros
@@ -21,7 +21,7 @@ from bridge.core.dtype_table import FLOAT8, STANDARD
 from bridge.core.errors import DeviceError
 from bridge.core.export import legacy_capsule
 from bridge.core.host import to_ndarray
-from bridge.core.tensor import Tensor
+from bridge.core.tensor import Tensor, in_c_order
 
 
 def _known(*names: str) -> tuple[DType, ...]:
